@@ -1,0 +1,3 @@
+//! Agent.
+
+pub mod rewrite;

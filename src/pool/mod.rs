@@ -1,0 +1,3 @@
+//! Pool.
+
+pub mod engine;
