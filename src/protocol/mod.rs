@@ -4,6 +4,8 @@
 
 mod check;
 mod message;
+mod rev;
 
 pub use check::{Check, CheckResult, Failure, Report};
 pub use message::{Delta, Finish, Image, Message, Reasoning, Reply, ToolCall, ToolSpec, Usage};
+pub use rev::{FileChange, Rev};
