@@ -1,0 +1,115 @@
+//! The languages that foxden can read, one row each.
+
+use std::path::Path;
+
+use tree_sitter::{Parser, Tree};
+
+/// A language's grammar, and which of its node kinds mean what.
+#[derive(Debug)]
+pub struct Language {
+    /// As people write it.
+    pub name: &'static str,
+    /// Its label on a Markdown code fence.
+    pub fence: &'static str,
+    /// What starts a comment that runs to the end of the line.
+    pub comment: &'static str,
+    /// The word that declares a function.
+    pub keyword: &'static str,
+    /// Whether indentation, not braces, delimits blocks.
+    pub indented: bool,
+    extensions: &'static [&'static str],
+    grammar: fn() -> tree_sitter::Language,
+    pub(super) functions: &'static [&'static str],
+    /// Nodes that hold methods, each with the field that names it.
+    pub(super) owners: &'static [(&'static str, &'static str)],
+    pub(super) imports: &'static [&'static str],
+}
+
+const JAVASCRIPT: Language = Language {
+    name: "JavaScript",
+    fence: "javascript",
+    comment: "//",
+    keyword: "function",
+    indented: false,
+    extensions: &["js", "mjs", "cjs", "jsx"],
+    grammar: || tree_sitter_javascript::LANGUAGE.into(),
+    functions: &[
+        "function_declaration",
+        "generator_function_declaration",
+        "method_definition",
+        "arrow_function",
+        "function_expression",
+        "generator_function",
+    ],
+    owners: &[("class_declaration", "name"), ("abstract_class_declaration", "name"), ("class", "name")],
+    imports: &["import_statement"],
+};
+
+const TYPESCRIPT: Language = Language {
+    name: "TypeScript",
+    fence: "typescript",
+    extensions: &["ts", "mts", "cts"],
+    grammar: || tree_sitter_typescript::LANGUAGE_TYPESCRIPT.into(),
+    ..JAVASCRIPT
+};
+
+static LANGUAGES: [Language; 6] = [
+    Language {
+        name: "Python",
+        fence: "python",
+        comment: "#",
+        keyword: "def",
+        indented: true,
+        extensions: &["py"],
+        grammar: || tree_sitter_python::LANGUAGE.into(),
+        functions: &["function_definition"],
+        owners: &[("class_definition", "name")],
+        imports: &["import_statement", "import_from_statement", "future_import_statement"],
+    },
+    Language {
+        name: "Rust",
+        fence: "rust",
+        comment: "//",
+        keyword: "fn",
+        indented: false,
+        extensions: &["rs"],
+        grammar: || tree_sitter_rust::LANGUAGE.into(),
+        functions: &["function_item"],
+        owners: &[("impl_item", "type"), ("trait_item", "name")],
+        imports: &["use_declaration"],
+    },
+    Language {
+        name: "Go",
+        fence: "go",
+        comment: "//",
+        keyword: "func",
+        indented: false,
+        extensions: &["go"],
+        grammar: || tree_sitter_go::LANGUAGE.into(),
+        functions: &["function_declaration", "method_declaration"],
+        owners: &[],
+        imports: &["package_clause", "import_declaration"],
+    },
+    JAVASCRIPT,
+    TYPESCRIPT,
+    Language {
+        fence: "tsx",
+        extensions: &["tsx"],
+        grammar: || tree_sitter_typescript::LANGUAGE_TSX.into(),
+        ..TYPESCRIPT
+    },
+];
+
+impl Language {
+    /// The language of the file at `path`, by its extension.
+    pub fn of(path: &Path) -> Option<&'static Self> {
+        let extension = path.extension()?.to_str()?;
+        LANGUAGES.iter().find(|language| language.extensions.contains(&extension))
+    }
+
+    pub(super) fn parse(&self, source: &str) -> Option<Tree> {
+        let mut parser = Parser::new();
+        parser.set_language(&(self.grammar)()).ok()?;
+        parser.parse(source, None)
+    }
+}
