@@ -1,1 +1,11 @@
-//! safety
+//! What tools and commands may touch: path rules, the sandbox, the verdict on a command, and masking of secrets.
+
+mod guard;
+mod judge;
+mod mask;
+mod sandbox;
+
+pub use guard::{Access, Guard, Refusal, SafePath};
+pub use judge::{Verdict, judge};
+pub use mask::Masker;
+pub use sandbox::{Exit, Job, Mount, Output, Sandbox, validate};

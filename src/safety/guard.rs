@@ -1,0 +1,274 @@
+//! Decides which paths may be read and written.
+
+use std::ffi::OsStr;
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::Context;
+use globset::{GlobBuilder, GlobSet};
+
+use crate::config::{self, Dirs};
+
+/// Names that hold keys, wherever they are.
+const KEY_NAMES: &str = "secrets .secrets .ssh .aws .azure .gnupg .kube .netrc .git-credentials .pypirc .pgpass \
+    .vault-token id_rsa id_dsa id_ecdsa id_ed25519";
+/// More places in the home folder that hold keys.
+const KEYS_AT_HOME: &str = ".config/gcloud .config/gh .config/git/credentials .config/rclone .docker/config.json \
+    .cargo/credentials .cargo/credentials.toml .cache/huggingface/token .cache/huggingface/stored_tokens \
+    .terraform.d/credentials.tfrc.json .oci .password-store .local/share/keyrings Library/Keychains \
+    .bash_history .zsh_history .env";
+/// Endings that mark a `.env.*` file as a template.
+const TEMPLATES: [&str; 7] = ["example", "sample", "template", "dist", "defaults", "schema", "tpl"];
+/// Folders of other people's code, where `secrets` is only a module's name.
+pub(super) const DEPENDENCIES: [&str; 2] = ["node_modules", "site-packages"];
+/// As many links as Linux follows.
+const MAX_LINKS: u32 = 40;
+
+/// What is to be done with a path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// Read it or list it.
+    Read,
+    /// Create, change or delete it.
+    Write,
+}
+
+/// Why a path may not be used, worded for the model.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Refusal(String);
+
+/// A path that passed the guard, with no `..` or symlink left in it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SafePath {
+    absolute: PathBuf,
+    relative: String,
+}
+
+impl SafePath {
+    /// Where it is on disk.
+    pub fn absolute(&self) -> &Path {
+        &self.absolute
+    }
+
+    /// Its path from the root: `.` for the root itself, and absolute if `allowed_paths` admits it from outside.
+    pub fn relative(&self) -> &str {
+        &self.relative
+    }
+}
+
+/// The path rules of one tree.
+#[derive(Clone, Debug)]
+pub struct Guard {
+    root: Arc<Path>,
+    rules: Arc<Rules>,
+}
+
+#[derive(Debug)]
+struct Rules {
+    project: PathBuf,
+    home: Option<PathBuf>,
+    allowed: Globs,
+    denied: Globs,
+    /// Foxden's own files and the user's keys.
+    private: Vec<PathBuf>,
+}
+
+impl Guard {
+    /// The rules for the user's tree at `root`.
+    pub fn new(root: &Path, safety: &config::Safety, dirs: &Dirs) -> anyhow::Result<Self> {
+        Self::at_home(root, safety, dirs, std::env::home_dir())
+    }
+
+    pub(super) fn at_home(
+        root: &Path,
+        safety: &config::Safety,
+        dirs: &Dirs,
+        home: Option<PathBuf>,
+    ) -> anyhow::Result<Self> {
+        let project = root.canonicalize().with_context(|| format!("cannot open the folder {}", root.display()))?;
+        let home = home.map(|home| real(&home));
+        let keys = KEY_NAMES.split_whitespace().chain(KEYS_AT_HOME.split_whitespace());
+        let keys = keys.filter_map(|name| Some(home.as_ref()?.join(name)));
+        let own = [dirs.config.clone(), dirs.config.join("config.toml"), dirs.state.clone()];
+        let private = own.into_iter().chain(keys).map(|path| real(&path)).filter(|path| !project.starts_with(path));
+        let rules = Rules {
+            allowed: Globs::new(&safety.allowed_paths, &project, home.as_deref(), "")
+                .context("safety.allowed_paths")?,
+            denied: Globs::new(&safety.denied_paths, &project, home.as_deref(), "**/")
+                .context("safety.denied_paths")?,
+            private: private.collect(),
+            project: project.clone(),
+            home,
+        };
+        Ok(Self { root: project.into(), rules: Arc::new(rules) })
+    }
+
+    /// The same rules for a private worktree. Writes stay inside it, and the user's tree is refused.
+    pub fn moved_to(&self, worktree: &Path) -> Self {
+        Self { root: real(worktree).into(), rules: self.rules.clone() }
+    }
+
+    /// The canonical folder that relative paths start from.
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    /// Checks a path that a model or a user wrote. It need not exist.
+    pub fn resolve(&self, path: &str, access: Access) -> Result<SafePath, Refusal> {
+        let refuse = |why: &str| Refusal(format!("`{path}` {why}"));
+        if path.contains('\0') || path.len() > 4096 {
+            return Err(Refusal("that is not a valid path".into()));
+        }
+        let written = self.root.join(expand(path, self.home()));
+        let absolute = follow(&written, &mut 0).ok_or_else(|| refuse("leads through a loop of symlinks"))?;
+        let inside = absolute.strip_prefix(&self.root).ok();
+        let shown = inside.unwrap_or(&absolute);
+        let relative = if absolute == *self.root { ".".into() } else { shown.to_string_lossy().into_owned() };
+
+        if inside.is_none() && self.is_worktree() {
+            if let Ok(rest) = absolute.strip_prefix(self.project()) {
+                let rest = if rest.as_os_str().is_empty() { Path::new(".") } else { rest };
+                return Err(refuse(&format!("is in the user's own tree; use the relative path `{}`", rest.display())));
+            }
+            if access == Access::Write {
+                return Err(refuse("is outside your worktree; use a path relative to its root"));
+            }
+        }
+        // A link named `.env` is as secret as the file it leads to.
+        let as_written = written.strip_prefix(&self.root).ok().filter(|path| !path.iter().any(|part| part == ".."));
+        if self.denies(shown) || as_written.is_some_and(|path| self.denies(path)) {
+            return Err(refuse("is a denied path, which may hold secrets; work without it, or ask the user"));
+        }
+        if access == Access::Write && shown.iter().any(|part| part.eq_ignore_ascii_case(".git")) {
+            return Err(refuse("is inside .git; use git commands instead"));
+        }
+        // A search may start at the root even if only some folders are allowed; `denies` filters what it finds.
+        if !(self.rules.allowed.covers(shown) || access == Access::Read && relative == ".") {
+            return Err(refuse(match inside {
+                Some(_) => "is not in safety.allowed_paths; ask the user to add it",
+                None => "is outside the project; use a path inside it, or ask the user to extend safety.allowed_paths",
+            }));
+        }
+        Ok(SafePath { absolute, relative })
+    }
+
+    /// Whether a path from the root, or an absolute one outside it, is denied. It does not touch the disk.
+    pub fn denies(&self, relative: &Path) -> bool {
+        let relative = relative.strip_prefix(".").unwrap_or(relative);
+        let own_code = relative.iter().take_while(|part| !DEPENDENCIES.iter().any(|name| part == name));
+        let last = relative.iter().count().saturating_sub(1);
+        let in_project = self.project().join(relative);
+        // Only the last part can be a `.env` file: a folder of that name is a virtual environment.
+        own_code.enumerate().any(|(index, part)| holds_keys(part) || index == last && is_dotenv(part))
+            || self.rules.denied.covers(relative)
+            || self.rules.private.iter().any(|path| in_project.starts_with(path))
+    }
+
+    /// Whether `allowed_paths` admits a file that a walk found.
+    pub fn allows(&self, relative: &Path) -> bool {
+        self.rules.allowed.covers(relative.strip_prefix(".").unwrap_or(relative))
+    }
+
+    pub(super) fn project(&self) -> &Path {
+        &self.rules.project
+    }
+
+    pub(super) fn home(&self) -> Option<&Path> {
+        self.rules.home.as_deref()
+    }
+
+    pub(super) fn is_worktree(&self) -> bool {
+        *self.root != self.rules.project
+    }
+}
+
+fn holds_keys(name: &OsStr) -> bool {
+    KEY_NAMES.split_ascii_whitespace().any(|key| name.eq_ignore_ascii_case(key))
+}
+
+fn is_dotenv(name: &OsStr) -> bool {
+    let name = name.to_string_lossy().to_ascii_lowercase();
+    name == ".env"
+        || name.strip_prefix(".env.").is_some_and(|rest| !rest.split('.').any(|end| TEMPLATES.contains(&end)))
+}
+
+/// Globs from the settings. One that matches a folder covers all that is in it.
+#[derive(Debug)]
+struct Globs {
+    relative: GlobSet,
+    absolute: GlobSet,
+}
+
+impl Globs {
+    /// `bare` goes before a pattern that has no slash.
+    fn new(patterns: &[String], project: &Path, home: Option<&Path>, bare: &str) -> anyhow::Result<Self> {
+        let (mut relative, mut absolute) = (GlobSet::builder(), GlobSet::builder());
+        for pattern in patterns {
+            let pattern = pattern.trim_end_matches('/');
+            let anchored = pattern.contains('/') || matches!(pattern, "" | "." | ".." | "~");
+            let pattern = if anchored { pattern.into() } else { format!("{bare}{pattern}") };
+            let (fixed, wild) = split_glob(if pattern.is_empty() { "/" } else { &pattern });
+            let written = project.join(expand(fixed, home));
+            let fixed = real(&written);
+            let (set, fixed) = match fixed.strip_prefix(project) {
+                Ok(rest) => (&mut relative, rest),
+                Err(_) => (&mut absolute, &*fixed),
+            };
+            let glob = Path::new(&globset::escape(&fixed.to_string_lossy())).join(wild);
+            let glob = glob.to_string_lossy();
+            let glob = glob.trim_end_matches("/**").trim_end_matches('/');
+            let glob = GlobBuilder::new(if glob.is_empty() { "**" } else { glob }).literal_separator(true).build()?;
+            set.add(glob.clone());
+            // `**/*.pem` is denied outside the project too, but `./**` allows nothing there.
+            if !bare.is_empty() && pattern.starts_with("**/") {
+                absolute.add(glob);
+            }
+        }
+        Ok(Self { relative: relative.build()?, absolute: absolute.build()? })
+    }
+
+    fn covers(&self, path: &Path) -> bool {
+        let any = |set: &GlobSet, path: &Path| path.ancestors().any(|path| set.is_match(path));
+        if path.is_absolute() { any(&self.absolute, path) } else { any(&self.relative, path) }
+    }
+}
+
+/// Splits a glob before its first part that has a wildcard.
+pub(super) fn split_glob(glob: &str) -> (&str, &str) {
+    let wild = glob.find(['*', '?', '[', '{']);
+    glob.split_at(wild.map_or(glob.len(), |wild| glob[..wild].rfind('/').map_or(0, |slash| slash + 1)))
+}
+
+/// Puts the home folder in place of a leading `~`.
+pub(super) fn expand(path: &str, home: Option<&Path>) -> PathBuf {
+    match (Path::new(path).strip_prefix("~"), home) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => path.into(),
+    }
+}
+
+/// Like `canonicalize`, for a path that need not exist.
+pub(super) fn real(path: &Path) -> PathBuf {
+    std::path::absolute(path).ok().and_then(|path| follow(&path, &mut 0)).unwrap_or_else(|| path.into())
+}
+
+fn follow(path: &Path, links: &mut u32) -> Option<PathBuf> {
+    let mut done = PathBuf::new();
+    for part in path.components() {
+        if part == Component::ParentDir {
+            done.pop();
+            continue;
+        }
+        done.push(part);
+        if let Ok(target) = done.read_link() {
+            *links += 1;
+            if *links > MAX_LINKS {
+                return None;
+            }
+            done.pop();
+            done = follow(&done.join(target), links)?;
+        }
+    }
+    Some(done)
+}

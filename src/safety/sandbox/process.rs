@@ -1,0 +1,99 @@
+//! Runs one process to its end and keeps the head and tail of its output.
+//!
+//! The process's standard input is its lifeline: when that closes, it kills all that it started. A timeout, a
+//! dropped future and the death of foxden all close it, so they need no code of their own.
+
+use std::collections::VecDeque;
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe;
+
+use super::{Exit, Output};
+
+/// More than a pipe holds. A survivor that keeps writing cannot hold up the result.
+const LAST_READS: usize = 32;
+
+/// A command that runs the arguments added to it in a session of their own, with a watcher on the lifeline. When
+/// that closes, the watcher runs the shell text `cleanup` and kills the process group.
+pub(super) fn watched(cleanup: &str) -> Command {
+    let script =
+        format!(r#"exec 3<&0 </dev/null; ( (read _ <&3; {cleanup}; kill -9 0) >/dev/null 2>&1 & ); exec "$@" 3<&-"#);
+    let mut command = Command::new("/bin/sh");
+    command.args(["-c", &script, "sh"]);
+    // SAFETY: `setsid` is async-signal-safe.
+    unsafe { std::os::unix::process::CommandExt::pre_exec(&mut command, || Ok(rustix::process::setsid().map(drop)?)) };
+    command
+}
+
+pub(super) async fn run(mut command: Command, timeout: Duration, keep: usize) -> io::Result<Output> {
+    let (reader, writer) = io::pipe()?;
+    command.stdin(Stdio::piped()).stdout(writer.try_clone()?).stderr(writer);
+    let mut child = tokio::process::Command::from(command).spawn()?;
+    let mut lifeline = child.stdin.take();
+    let mut reader = pipe::Receiver::from_owned_fd(reader.into())?;
+    let (mut kept, mut buffer, mut open) = (Kept::new(keep), vec![0; 1 << 16], true);
+    let mut deadline = std::pin::pin!(tokio::time::sleep(timeout));
+    let status = loop {
+        tokio::select! {
+            status = child.wait() => break status?,
+            () = &mut deadline, if lifeline.is_some() => lifeline = None,
+            read = reader.read(&mut buffer), if open => match read? {
+                0 => open = false,
+                count => kept.push(&buffer[..count]),
+            },
+        }
+    };
+    // Straight from the pipe: tokio may not have heard yet that it is readable.
+    for _ in 0..LAST_READS {
+        let Ok(count @ 1..) = rustix::io::read(&reader, &mut buffer[..]) else { break };
+        kept.push(&buffer[..count]);
+    }
+    let exit = match (lifeline, status.code()) {
+        (None, _) => Exit::TimedOut,
+        (_, Some(code)) => Exit::Code(code),
+        (_, None) => Exit::Signal(status.signal().unwrap_or_default()),
+    };
+    Ok(Output { text: kept.into_text(), exit })
+}
+
+/// The first and last bytes of a stream.
+pub(super) struct Kept {
+    keep: usize,
+    head: Vec<u8>,
+    tail: VecDeque<u8>,
+    cut: usize,
+}
+
+impl Kept {
+    pub(super) fn new(keep: usize) -> Self {
+        Self { keep, head: Vec::new(), tail: VecDeque::new(), cut: 0 }
+    }
+
+    pub(super) fn push(&mut self, bytes: &[u8]) {
+        let (head, tail) = bytes.split_at(bytes.len().min(self.keep / 2 - self.head.len()));
+        self.head.extend(head);
+        self.tail.extend(tail);
+        let excess = (self.head.len() + self.tail.len()).saturating_sub(self.keep);
+        self.tail.drain(..excess);
+        self.cut += excess;
+    }
+
+    pub(super) fn into_text(mut self) -> String {
+        if self.cut > 0 {
+            // Cutting between lines leaves no half of a secret or of a character. A very long line is cut anyway.
+            let near = self.keep / 8;
+            let from_head = self.head.iter().rev().take(near).position(|&byte| byte == b'\n').unwrap_or(0);
+            let from_tail = self.tail.iter().take(near).position(|&byte| byte == b'\n').map_or(0, |at| at + 1);
+            self.head.truncate(self.head.len() - from_head);
+            self.tail.drain(..from_tail);
+            let gap = if self.head.ends_with(b"\n") { "" } else { "\n" };
+            self.head.extend(format!("{gap}[... {} bytes cut ...]\n", self.cut + from_head + from_tail).bytes());
+        }
+        self.head.extend(self.tail);
+        String::from_utf8_lossy(&self.head).into_owned()
+    }
+}
