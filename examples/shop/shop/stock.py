@@ -1,0 +1,11 @@
+"""Stock is a dict from a product's name to the count on the shelf."""
+
+
+def can_sell(stock, name, quantity):
+    """Return whether the shelf holds at least that quantity."""
+    return stock.get(name, 0) >= quantity
+
+
+def sold_out(stock):
+    """Return a sorted list of the names in the dict whose count is 0."""
+    raise NotImplementedError

@@ -1,0 +1,309 @@
+//! Puts a block of a model's code into a file: the part asked for, what that needs, and nothing else.
+
+use std::ops::Range;
+use std::path::Path;
+
+use super::blame::{Part, is_stub};
+use super::idiom::Idiom;
+use super::project::File;
+use super::reply::Unusable;
+use super::text::{dedent, indent, indent_at, indent_unit, line_start, mentions, regex, reindent, words};
+use crate::code::{Function, outline, syntax_errors};
+
+/// The text of `file` once `block` has replaced `part`.
+pub fn apply(file: &File, part: &Part, block: &str) -> Result<String, Unusable> {
+    let name = part.name(file);
+    let (range, code, draft) = match part {
+        Part::Span(start, end) => return span(file, *start..*end, block),
+        Part::Item(index) => {
+            let draft = sound(file, block);
+            let item =
+                draft.outline.items.iter().find(|item| item.name.as_deref() == Some(name)).ok_or(Unusable::NoCode)?;
+            let old = file.outline.items[*index].range.clone();
+            let code = qualified(&file.source[old.clone()], &draft.source[item.range.clone()]);
+            (old, code, draft)
+        }
+        Part::Function(index) => {
+            let old = &file.outline.functions[*index];
+            let (draft, new) = find(file, block, name, &old.owner)?;
+            (old.range.clone(), replacement(file, old, &draft, &new), draft)
+        }
+        Part::Missing { owner, .. } => {
+            let (draft, new) = find(file, block, name, owner)?;
+            let (at, code) = addition(file, &draft, &new, owner);
+            (at..at, code, draft)
+        }
+    };
+    let (imports, items, methods) = needs(file, &draft, name, &code, indent_at(&file.source, range.start));
+    // From the end backwards, so that the earlier offsets hold.
+    let mut source = file.source.clone();
+    source.replace_range(range.clone(), &(code + &methods));
+    let top = file
+        .outline
+        .items
+        .iter()
+        .find(|item| item.range.contains(&range.start))
+        .map_or(range.start, |item| item.range.start);
+    let top = file
+        .outline
+        .functions
+        .iter()
+        .find(|function| function.range.end > top)
+        .map_or(top, |first| first.start.min(top));
+    if !items.is_empty() {
+        source.insert_str(if range.is_empty() && top == range.start { source.len() } else { top }, &items);
+    }
+    Ok(exported(file, part, with_imports(file, source, imports)))
+}
+
+/// `source` as a file like `like`.
+fn draft(like: &File, source: String) -> File {
+    let outline = outline(Path::new(&like.path), &source);
+    File { path: like.path.clone(), source, outline, language: like.language, test: false }
+}
+
+fn parses(like: &File, code: &str) -> bool {
+    syntax_errors(Path::new(&like.path), &format!("{code}\n")).is_empty()
+}
+
+/// `block` cut before each line that starts something new at the margin.
+fn chunks(block: &str) -> impl Iterator<Item = &str> {
+    let starts: Vec<usize> = regex!(r"(?m)^[\w@#/`*]").find_iter(block).map(|start| start.start()).collect();
+    let ends: Vec<usize> = starts.iter().skip(1).copied().chain([block.len()]).collect();
+    starts.into_iter().zip(ends).map(|(start, end)| &block[start..end])
+}
+
+/// The parts of `block` that parse, which leaves out prose and a tail that was cut off.
+fn sound(like: &File, block: &str) -> File {
+    let block = dedent(block);
+    let code = if parses(like, &block) { block } else { chunks(&block).filter(|chunk| parses(like, chunk)).collect() };
+    draft(like, code)
+}
+
+/// The definition of `name` in `block`, with the draft that it lies in.
+fn find(file: &File, block: &str, name: &str, owner: &Option<String>) -> Result<(File, Function), Unusable> {
+    let [open, close] = Idiom::of(file.language).class;
+    let declares = |line: &&str| mentions(line, name) && regex!(r"[{(]\s*$|\).*:\s*(#.*)?$|[{].*[}]$").is_match(line);
+    // On its own, as a method has to be when its class is cut off or left out.
+    let alone = block.lines().find(declares).map(|first| {
+        let rest = block.lines().skip_while(|line| *line != first).skip(1);
+        let inside = |line: &str| line.trim().is_empty() || indent(line).len() > indent(first).len();
+        let rest = rest.take_while(|line| {
+            inside(line) || line.trim_start().starts_with([')', '}']) && indent(line) == indent(first)
+        });
+        [first].into_iter().chain(rest).collect::<Vec<_>>().join("\n")
+    });
+    let in_class = |code: &str| {
+        let code = dedent(code);
+        format!(
+            "{open}{}{close}",
+            if file.language.indented { format!("    {}", code.replace('\n', "\n    ")) } else { code }
+        )
+    };
+    let attempts = [Some(block.to_owned()), Some(in_class(block)), alone.clone(), alone.as_deref().map(in_class)];
+    for code in attempts.into_iter().flatten() {
+        let draft = sound(file, &code);
+        let named = draft.outline.functions.iter().filter(|function| function.name == name && !function.test);
+        if let Some(function) = named.max_by_key(|function| function.owner == *owner).cloned() {
+            return if is_stub(&draft.source, &function) { Err(Unusable::NoCode) } else { Ok((draft, function)) };
+        }
+    }
+    Err(if alone.is_some() { Unusable::Syntax } else { Unusable::NoCode })
+}
+
+/// The text of `function` in `draft`, indented for a line of `file` that starts with `depth`.
+fn moved(file: &File, draft: &File, function: &Function, depth: &str) -> String {
+    let code = &draft.source[function.range.clone()];
+    let unit = indent_unit(&file.source).or(indent_unit(code)).unwrap_or("    ");
+    reindent(code, indent_at(&draft.source, function.range.start), depth, unit)
+}
+
+/// `new` with the visibility of `old`, which models drop.
+fn qualified(old: &str, new: &str) -> String {
+    let visibility = regex!(r"^(pub(\([^)]*\))? |export )?");
+    format!("{}{}", visibility.find(old).map_or("", |found| found.as_str()), visibility.replace(new, ""))
+}
+
+/// The text that takes the place of `old`. Its doc stays, whatever the model made of it.
+fn replacement(file: &File, old: &Function, draft: &File, new: &Function) -> String {
+    let code = moved(file, draft, new, indent_at(&file.source, old.range.start));
+    let header = |file: &File, function: &Function| file.source[function.range.start..function.body.start].to_owned();
+    let (old_header, new_header) = (header(file, old), header(draft, new));
+    if file.language.indented {
+        let after =
+            |text: &str| code.split_inclusive('\n').take(text.lines().count()).collect::<String>().trim_end().len();
+        if old_header == old.signature || !draft.source[new.body.clone()].starts_with('\n') {
+            return code;
+        }
+        return format!(
+            "{}{}{}",
+            &code[..after(&new.signature)],
+            &old_header[old.signature.len()..],
+            &code[after(&new_header)..]
+        );
+    }
+    // `function f() {}` cannot stand where a method or a property did, so there only the body moves.
+    let form =
+        |header: &str| ["function", "=>"].map(|mark| mentions(header, mark) || mark == "=>" && header.contains(mark));
+    let opens = new_header.matches('{').count();
+    match code.match_indices('{').nth(opens) {
+        Some((brace, _))
+            if form(&old_header) != form(&new_header) && draft.source[new.body.clone()].starts_with('{') =>
+        {
+            let body = code[brace..].trim_end_matches(';');
+            format!("{old_header}{body}{}", &file.source[old.body.end..old.range.end])
+        }
+        _ => qualified(&old_header, &code),
+    }
+}
+
+/// Where a new function goes, and its text with the blank lines around it.
+fn addition(file: &File, draft: &File, new: &Function, owner: &Option<String>) -> (usize, String) {
+    let last = file.outline.functions.iter().rfind(|function| !function.test && function.owner == *owner);
+    let depth = last.filter(|_| owner.is_some()).map_or("", |last| indent_at(&file.source, last.range.start));
+    let mut code = moved(file, draft, new, depth);
+    if file.language.name == "Rust" {
+        code = qualified("pub ", &code);
+    } else if file.language.keyword == "function" && owner.is_none() && !file.source.contains("exports") {
+        code = qualified("export ", &code);
+    }
+    let gap = if file.language.indented && owner.is_none() { "\n\n\n" } else { "\n\n" };
+    let end = file.source[..file.code_end()].trim_end().len();
+    let at = last.filter(|last| indent_at(&file.source, last.range.start) == depth).map_or(end, |last| last.range.end);
+    (at, if at == 0 { code + "\n" } else { format!("{gap}{depth}{code}") })
+}
+
+/// `source` with a new function added to its CommonJS exports.
+fn exported(file: &File, part: &Part, source: String) -> String {
+    match part {
+        Part::Missing { name, owner: None } if file.language.keyword == "function" && source.contains("exports") => {
+            match regex!(r"module\.exports = \{(\s*)").captures(&source) {
+                Some(list) => source.replacen(&list[0], &format!("{}{name},{}", &list[0], &list[1]), 1),
+                None => format!("{}\nmodule.exports.{name} = {name};\n", source.trim_end()),
+            }
+        }
+        _ => source,
+    }
+}
+
+/// The imports, top-level items and methods of `draft` that `code` needs and `file` lacks.
+fn needs(file: &File, draft: &File, name: &str, code: &str, depth: &str) -> (Vec<String>, String, String) {
+    let defined = |name: &str| {
+        let imported =
+            file.outline.items.iter().any(|item| item.import && mentions(&file.source[item.range.clone()], name));
+        imported
+            || file.outline.items.iter().any(|item| item.name.as_deref() == Some(name))
+            || file.outline.functions.iter().any(|function| function.name == name)
+    };
+    let (mut items, mut methods, mut taken) = (String::new(), String::new(), vec![name]);
+    let gap = if file.language.indented { "\n\n\n" } else { "\n\n" };
+    // A helper may need another.
+    for _ in 0..3 {
+        let user = format!("{code}{items}{methods}");
+        let mut wanted = |name| {
+            mentions(&user, name) && !defined(name) && !taken.contains(&name) && {
+                taken.push(name);
+                true
+            }
+        };
+        for function in &draft.outline.functions {
+            let method = function.owner.is_some() || function.names.contains("self");
+            if method && !function.test && wanted(&function.name) {
+                methods += &format!("\n\n{depth}{}", moved(file, draft, function, depth));
+            }
+        }
+        for item in &draft.outline.items {
+            let text = &draft.source[item.range.clone()];
+            // An example such as `result = f(1)` is no helper, even if `f` has a variable of that name.
+            if !item.test
+                && !mentions(text, name)
+                && item.name.as_deref().is_some_and(|name| name != "_" && !is_local(&user, name) && wanted(name))
+            {
+                items += &format!("{text}{gap}");
+            }
+        }
+    }
+    let user = format!("{code}{items}{methods}");
+    let offered = draft.outline.items.iter().filter(|item| item.import).map(|item| &draft.source[item.range.clone()]);
+    let brings = |word: &str| mentions(&user, word) && !defined(word) && !is_local(&user, word);
+    let offered = offered.filter(|import| file.language.name != "Go" && !mentions(import, name));
+    let keyword = |word: &&str| matches!(*word, "import" | "from" | "as" | "use" | "const" | "std" | "self");
+    let mut imports: Vec<String> =
+        offered.filter(|import| words(import).filter(|word| !keyword(word)).any(brings)).map(str::to_owned).collect();
+    for (template, usages) in Idiom::of(file.language).imports {
+        for usage in usages.split(' ') {
+            let word = &usage[..usage.len() - 1];
+            let bare = user
+                .match_indices(usage)
+                .any(|(at, _)| !user[..at].ends_with(|c: char| c.is_alphanumeric() || "_.:".contains(c)));
+            if bare && brings(word) && !imports.iter().any(|import| mentions(import, word)) {
+                imports.push(template.replace("{}", word));
+            }
+        }
+    }
+    (imports, items, methods)
+}
+
+/// Whether `code` binds `name` itself: as a parameter, a variable or an import.
+fn is_local(code: &str, name: &str) -> bool {
+    let binding =
+        regex!(r"(?m)\b(?:for|let|mut|const|var|as) (\w+)|^\s*(\w+) :?= |^\s*(?:from \S+ )?(?:import|use) (.*)");
+    let mut bound = binding.captures_iter(code).filter_map(|found| found.iter().skip(1).flatten().next());
+    let parameters =
+        code.trim_start().lines().next().and_then(|line| line.split_once('(')).map_or("", |(_, rest)| rest);
+    let parameter = parameters.split(',').any(|parameter| words(parameter).next() == Some(name));
+    parameter
+        || bound.any(|names| {
+            mentions(names.as_str(), name) && !code[line_start(code, names.start())..].starts_with(char::is_alphabetic)
+        })
+}
+
+/// `source` with `imports` after its own, and without those that Go would now reject as unused.
+fn with_imports(file: &File, mut source: String, imports: Vec<String>) -> String {
+    if !imports.is_empty() {
+        let is_doc = |range: &Range<usize>| {
+            file.source[range.clone()].starts_with(['"', '\'']) || file.source[range.clone()].starts_with("#!")
+        };
+        let last = file.outline.items.iter().take_while(|item| item.import || is_doc(&item.range)).last();
+        let header = regex!(r"^(#!.*\n|//!.*\n)*").find(&source).map_or(0, |header| header.end());
+        match last {
+            Some(item) => source.insert_str(
+                item.range.end,
+                &format!("{}{}", if item.import { "\n" } else { "\n\n" }, imports.join("\n")),
+            ),
+            None => source.insert_str(header, &format!("{}\n\n", imports.join("\n"))),
+        }
+    }
+    if file.language.name != "Go" {
+        return source;
+    }
+    let used = |source: &str, package: &str| mentions(source, &format!("{package}."));
+    let import = regex!(r#"(?m)^(?:import |\t)"(?:\w+/)*(\w+)"\n"#);
+    let pruned = import.replace_all(&source, |found: &regex::Captures| {
+        if used(&file.source, &found[1]) && !used(&source, &found[1]) { String::new() } else { found[0].to_owned() }
+    });
+    pruned.into_owned()
+}
+
+/// The text of `file` with `block` for the bytes in `range`, but for any tests that it echoes.
+fn span(file: &File, range: Range<usize>, block: &str) -> Result<String, Unusable> {
+    let old = &file.source[range.clone()];
+    let echo = regex!(
+        r"^(assert|print\(|console\.|def test_|class Test|#\[(cfg\()?test|mod tests|func Test|(test|it|describe)\(|if __name__)"
+    );
+    let is_echo = |chunk: &&str| echo.find(chunk).is_some_and(|start| !old.contains(start.as_str()));
+    let end = chunks(block).find(is_echo).and_then(|echo| block.rfind(echo)).unwrap_or(block.len());
+    let code = block[..end].trim_matches('\n').trim_end();
+    if code.is_empty() {
+        return Err(Unusable::NoCode);
+    }
+    let ending = if old.is_empty() { "\n" } else { &old[old.trim_end().len()..] };
+    let source = format!("{}{code}{ending}{}", &file.source[..range.start], &file.source[range.end..]);
+    let errors = |source: &str| syntax_errors(Path::new(&file.path), source).len();
+    if errors(&source) >= errors(&file.source).max(1) && code != old.trim() {
+        return Err(Unusable::Syntax);
+    }
+    // A model that loses interest leaves out the end of a file, where its exports are.
+    let kept = file.outline.items.iter().filter_map(|item| item.name.as_deref()).all(|name| mentions(&source, name));
+    if kept { Ok(source) } else { Err(Unusable::Destructive) }
+}
