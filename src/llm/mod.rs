@@ -1,1 +1,21 @@
-//! llm
+//! One request to one model server, whatever it speaks and however badly it behaves.
+//!
+//! Admission and retries belong to the pool. This module sends a request again only after changing it.
+
+mod backend;
+mod discover;
+mod draft;
+mod endpoint;
+mod error;
+mod history;
+mod repetition;
+mod request;
+mod servers;
+mod stream;
+mod text;
+mod wire;
+
+pub use backend::{Backend, Info};
+pub use discover::USUAL_ADDRESSES;
+pub use error::{Error, ErrorKind};
+pub use request::{Caller, Request, estimate_tokens};

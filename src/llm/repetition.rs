@@ -1,0 +1,61 @@
+//! Notices a stream that has begun to say the same thing for ever.
+
+/// The longest passage whose repetition is noticed.
+const LONGEST_UNIT: usize = 2048;
+const REPEATS: usize = 8;
+/// Bytes of repeated words that make a loop.
+const WORDS: usize = 2048;
+/// Tables, data and code do repeat exactly, so they get far longer.
+const ANYTHING: usize = 64 * 1024;
+
+/// Watches one growing text.
+#[derive(Default)]
+pub(super) struct Watch {
+    checked: usize,
+}
+
+impl Watch {
+    /// The number of bytes at the end of `text` that only repeat what precedes them, once that is a loop.
+    /// `suspect` says whether a repeated passage can be one at all.
+    pub fn surplus(&mut self, text: &str, suspect: impl Fn(&str) -> bool) -> Option<usize> {
+        if text.len() < self.checked + 512 {
+            return None;
+        }
+        self.checked = text.len();
+        // The failure function of Knuth, Morris and Pratt, run backwards, gives the period of every suffix.
+        let back = |at: usize| text.as_bytes()[text.len() - 1 - at];
+        let mut borders = vec![0];
+        for at in 1..text.len().min(ANYTHING) {
+            let mut border = borders[at - 1];
+            while border > 0 && back(at) != back(border) {
+                border = borders[border - 1];
+            }
+            border += usize::from(back(at) == back(border));
+            borders.push(border);
+            let (span, period) = (at + 1, at + 1 - border);
+            if period > LONGEST_UNIT {
+                break;
+            }
+            if span == ANYTHING || span == WORDS.max(period * REPEATS) {
+                let twice = &text[text.floor_char_boundary(text.len() - 2 * period)..];
+                if suspect(twice) && (span == ANYTHING || is_wordy(twice)) {
+                    return Some(border);
+                }
+            }
+        }
+        None
+    }
+}
+
+/// Whether a passage reads like prose or like nothing at all, rather than like data.
+fn is_wordy(passage: &str) -> bool {
+    let count = |class: fn(char) -> bool| passage.chars().filter(|c| class(*c)).count();
+    let syntax = count(|c| c.is_ascii_digit() || "|{}[]<>=\"\t".contains(c));
+    let letters = count(char::is_alphabetic);
+    let one_value = matches!(
+        passage.to_lowercase().split([',', ' ', '\n']).find(|word| word.len() > 3),
+        Some("true" | "false" | "null" | "none")
+    );
+    passage.trim().is_empty()
+        || letters >= 4 && letters > syntax * 8 && letters * 3 > count(|c| !c.is_whitespace()) * 2 && !one_value
+}

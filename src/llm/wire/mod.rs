@@ -1,0 +1,112 @@
+//! The three wire formats: each writes a request's body and reads the events of its stream.
+
+mod anthropic;
+mod ollama;
+mod openai;
+
+use serde_json::{Value, json};
+
+use super::draft::Draft;
+use super::error::Error;
+use super::servers::Server;
+use crate::config::Thinking;
+use crate::protocol::{Message, Reply, ToolSpec};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Wire {
+    OpenAi,
+    Ollama,
+    Anthropic,
+}
+
+impl Wire {
+    pub fn read(self, event: &Value, draft: &mut Draft) -> Result<(), Error> {
+        match self {
+            Self::OpenAi => openai::read(event, draft),
+            Self::Ollama => ollama::read(event, draft),
+            Self::Anthropic => anthropic::read(event, draft),
+        }
+    }
+}
+
+/// A request cut down to what this server takes. Everything in it is sent.
+pub(super) struct Plan<'a> {
+    pub server: &'static Server,
+    pub model: &'a str,
+    pub system: String,
+    pub turns: Vec<Message>,
+    pub tools: Vec<&'a ToolSpec>,
+    pub must_call: Option<&'a ToolSpec>,
+    pub prefill: Option<&'a str>,
+    pub stop: &'a [String],
+    pub temperature: Option<f64>,
+    pub cap: Option<u64>,
+    pub cap_field: &'static str,
+    pub thinking: Option<Thinking>,
+    pub reasoning_fields: Vec<&'static str>,
+    pub stream_usage: bool,
+    pub slot: Option<usize>,
+    pub window: u64,
+}
+
+impl Plan<'_> {
+    pub fn body(&self) -> Value {
+        let mut body = match self.server.wire {
+            Wire::OpenAi => openai::body(self),
+            Wire::Ollama => ollama::body(self),
+            Wire::Anthropic => anthropic::body(self),
+        };
+        let thinking = match self.thinking {
+            None => "{}",
+            Some(Thinking::Enabled(false) | Thinking::Capped(0)) => self.server.thinking_off,
+            Some(_) => self.server.thinking_on,
+        };
+        for fields in [self.server.always, thinking] {
+            let fields: serde_json::Map<_, _> = serde_json::from_str(fields).expect("the table of servers holds JSON");
+            fields.into_iter().for_each(|(name, value)| body[name] = value);
+        }
+        if let (Some(Thinking::Capped(tokens)), Some(field)) = (self.thinking, self.server.budget_field) {
+            body[field] = tokens.into();
+        }
+        without_blanks(body)
+    }
+
+    /// The system text, the turns and the prefill as one list, which OpenAI and Ollama lay out alike.
+    fn messages(&self, turn: impl FnMut(&Message) -> Value) -> Vec<Value> {
+        let system = (!self.system.is_empty()).then(|| json!({ "role": "system", "content": self.system }));
+        let prefill = self.prefill.map(|text| json!({ "role": "assistant", "content": text }));
+        system.into_iter().chain(self.turns.iter().map(turn).map(without_blanks)).chain(prefill).collect()
+    }
+
+    fn functions(&self) -> Vec<Value> {
+        self.tools.iter().map(|tool| json!({ "type": "function", "function": tool })).collect()
+    }
+
+    fn assistant(&self, reply: &Reply, calls: Vec<Value>) -> Value {
+        let mut message = json!({ "role": "assistant", "content": reply.text, "tool_calls": calls });
+        let reasoning: String = reply.reasoning.iter().map(|block| block.text.as_str()).collect();
+        // DeepSeek wants the field with every call, even one that another model made without thinking.
+        if !reasoning.is_empty() || !reply.calls.is_empty() && self.server.name == "DeepSeek" {
+            self.reasoning_fields.iter().for_each(|field| message[field] = json!(reasoning));
+        }
+        message
+    }
+}
+
+/// Drops an object's null and empty-list fields, which strict servers refuse.
+fn without_blanks(mut object: Value) -> Value {
+    if let Some(fields) = object.as_object_mut() {
+        fields.retain(|_, value| !value.is_null() && value.as_array().is_none_or(|list| !list.is_empty()));
+    }
+    object
+}
+
+/// The elements of what should be a list.
+pub(super) fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+/// What should be a string.
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
