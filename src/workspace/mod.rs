@@ -1,1 +1,122 @@
-//! workspace
+//! Snapshots of the user's tree, private worktrees, merging, delivery and undo.
+//!
+//! Everything here blocks, and can be repeated after a crash at any point. Only [`Workspace::publish`] writes to the
+//! user's repository, and only delivery and undo write to their files. Their index, HEAD, stash and reflog never change.
+
+mod deliver;
+mod disk;
+mod merge;
+mod repository;
+mod scan;
+mod store;
+mod warm;
+mod worktree;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use anyhow::Result;
+
+pub use self::deliver::{Delivery, Undo};
+pub use self::merge::Merged;
+use self::repository::Repository;
+use self::scan::{Found, Scan};
+use self::store::{CACHES, Paths, State, Store};
+pub use self::worktree::Worktree;
+use crate::config::digest;
+use crate::protocol::Rev;
+use crate::safety::Guard;
+
+/// One run's view of a project's files. Clones are cheap.
+#[derive(Clone)]
+pub struct Workspace(Arc<Project>);
+
+struct Project {
+    guard: Guard,
+    state: PathBuf,
+    /// The run's id, fit to name a file or a ref.
+    run: String,
+    repository: OnceLock<Option<Repository>>,
+}
+
+impl Project {
+    fn repository(&self) -> Option<&Repository> {
+        self.repository.get_or_init(|| Repository::find(self.guard.root())).as_ref()
+    }
+}
+
+impl Workspace {
+    /// The project at the guard's root, with `state` as its state folder. Nothing is scanned yet.
+    pub fn open(guard: &Guard, state: &Path, run: &str) -> Result<Self> {
+        store::lock_file(state, "store.lock")?;
+        let (guard, state, run) = (guard.clone(), state.canonicalize()?, file_name(run));
+        Ok(Self(Arc::new(Project { guard, state, run, repository: OnceLock::new() })))
+    }
+
+    /// The user's tree now, with uncommitted and untracked files. It is kept until the run is forgotten.
+    ///
+    /// Small ignored and denied files are kept too, for undo alone. Two snapshots are `==` only if those agree as well.
+    pub fn snapshot(&self) -> Result<Rev> {
+        let mut store = self.store()?;
+        let (_, state) = self.scan(&mut store)?;
+        store.save(&State { head: self.0.repository().and_then(Repository::head), ..state })
+    }
+
+    /// Whether the files that agents see are the same in both.
+    pub fn same(&self, a: &Rev, b: &Rev) -> Result<bool> {
+        let store = self.store()?;
+        Ok(store.commit(a)?.tree_id() == store.commit(b)?.tree_id())
+    }
+
+    /// The bytes of the file at `path`, or the target of a link.
+    pub fn read(&self, rev: &Rev, path: &str) -> Result<Option<Vec<u8>>> {
+        let store = self.store()?;
+        let found = store.commit(rev)?.tree()?.get_path(path.as_ref()).ok();
+        let file = found.filter(|entry| entry.kind() == Some(git2::ObjectType::Blob));
+        file.map(|file| store.read(store::Entry { id: file.id(), kind: store::Kind::File })).transpose()
+    }
+
+    /// The paths of all files, in order.
+    pub fn files(&self, rev: &Rev) -> Result<Vec<String>> {
+        Ok(names(self.store()?.load(rev)?.files.into_keys()))
+    }
+
+    /// Drops the run's worktrees and private refs, after which it cannot be resumed or undone. Its branch stays.
+    pub fn forget(&self) -> Result<()> {
+        self.clear()?;
+        self.store()?.forget()
+    }
+
+    /// Frees the space of forgotten runs in the state folder `state`. Live runs are safe, and wait for it.
+    pub fn collect_garbage(state: &Path) -> Result<()> {
+        Store::collect_garbage(state)
+    }
+
+    fn store(&self) -> Result<Store> {
+        Store::open(&self.0.state, &self.0.run)
+    }
+
+    /// Lists and stores the user's tree.
+    fn scan(&self, store: &mut Store) -> Result<(Vec<Found>, State)> {
+        let (repository, cache) = (self.0.repository(), self.0.state.join(CACHES).join("project"));
+        if let Some(packs) = repository.and_then(Repository::packs).filter(|_| !cache.exists()) {
+            store.shared.borrow(&packs)?;
+        }
+        let tracked = repository.map(Repository::tracked).transpose()?.unwrap_or_default();
+        let scan = Scan { project: &self.0, root: self.0.guard.root(), tracked: &tracked, seeded: &Paths::new() };
+        let found = scan.list()?;
+        let state = scan.record(store, &found, &cache)?;
+        Ok((found, state))
+    }
+}
+
+/// `name` if it is fit to name a file and a ref, else something like it that is, and that no other name shares.
+fn file_name(name: &str) -> String {
+    let plain: String = name.chars().filter(|&it| it.is_ascii_alphanumeric() || "-_".contains(it)).take(60).collect();
+    if plain == name && !name.is_empty() { plain } else { format!("{plain}+{}", &digest(name.as_bytes())[..12]) }
+}
+
+fn names(paths: impl IntoIterator<Item = OsString>) -> Vec<String> {
+    paths.into_iter().map(|path| path.to_string_lossy().into()).collect()
+}

@@ -1,0 +1,247 @@
+//! Private copies of the project for agents to work in.
+//!
+//! A worktree's folder holds `tree`, the layers of its overlays, and a manifest that exists only while it is whole.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use anyhow::{Context, Result, bail};
+use serde::{Deserialize, Serialize};
+
+use super::disk::{self, FILE_BYTES, Owner};
+use super::scan::{LITTER, Scan};
+use super::store::{CACHES, Files, Paths, SHARED, State, Store, changes};
+use super::warm::{Seeder, Seeds, built_at};
+use super::{Workspace, file_name};
+use crate::protocol::Rev;
+use crate::safety::Mount;
+
+const MANIFEST: &str = "manifest.json";
+/// Where a worktree's git finds the store's objects.
+const OBJECTS: &str = ".git/shared";
+const GIT_CONFIG: &str = "[core]\nrepositoryformatversion = 0\nautocrlf = false\n\
+    [user]\nname = foxden\nemail = foxden@localhost\n[commit]\ngpgsign = false\n[gc]\nauto = 0\n";
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Manifest {
+    /// What was last written to the tree. Its files count whatever the ignore rules say.
+    written: Rev,
+    seeds: Seeds,
+    /// Whether commands see the tree at the project's own path.
+    mounted: bool,
+    /// When the user last built in a folder that is shared through an overlay.
+    built: Option<SystemTime>,
+}
+
+/// A private copy of the project. Its `.git` is for the agent alone: foxden writes it and never reads it.
+#[derive(Clone)]
+pub struct Worktree {
+    workspace: Workspace,
+    name: String,
+    home: PathBuf,
+    tree: PathBuf,
+    mounts: Vec<Mount>,
+    is_new: bool,
+}
+
+impl Workspace {
+    /// The worktree `name` as it is; else made anew, with the work saved under that name or else from `start`.
+    ///
+    /// `copy` holds paths or globs of ignored or denied files that a new worktree gets as well.
+    /// `mounted` says that the sandbox can mount, so that commands see the worktree at the project's own path.
+    pub fn worktree(&self, name: &str, start: &Rev, copy: &[String], mounted: bool) -> Result<Worktree> {
+        let mut worktree = self.locate(file_name(name));
+        // A run may be resumed where mounts work differently.
+        if worktree.manifest().is_ok_and(|manifest| manifest.mounted != mounted) {
+            worktree.clone().remove()?;
+        }
+        worktree.is_new = !worktree.is_whole();
+        if worktree.is_new {
+            worktree.create(start, copy, mounted).with_context(|| format!("cannot make the worktree {name}"))?;
+        }
+        if mounted {
+            let root = self.0.guard.root();
+            let from = self.0.state.join(SHARED).join("objects");
+            worktree.mounts = worktree.manifest()?.seeds.mounts(root, &worktree.home);
+            worktree.mounts.push(Mount::Bind { from, to: root.join(OBJECTS), writable: false });
+        }
+        Ok(worktree)
+    }
+
+    /// Removes every worktree of the run, each after saving its work. One that cannot be saved stays.
+    pub fn clear(&self) -> Result<()> {
+        let homes = fs::read_dir(self.homes()).into_iter().flatten().flatten();
+        let removed: Vec<_> =
+            homes.map(|home| self.locate(home.file_name().to_string_lossy().into()).remove()).collect();
+        removed.into_iter().collect::<Result<()>>()?;
+        disk::remove_all(&self.homes())
+    }
+
+    fn homes(&self) -> PathBuf {
+        self.0.state.join("worktrees").join(&self.0.run)
+    }
+
+    fn locate(&self, name: String) -> Worktree {
+        let home = self.homes().join(&name);
+        Worktree { workspace: self.clone(), name, tree: home.join("tree"), home, mounts: Vec::new(), is_new: false }
+    }
+}
+
+impl Worktree {
+    /// Where its files are, as seen from outside the sandbox.
+    pub fn path(&self) -> &Path {
+        &self.tree
+    }
+
+    /// Whether its folder was made just now, and so has not been set up.
+    pub fn is_new(&self) -> bool {
+        self.is_new
+    }
+
+    /// What the sandbox mounts for its commands. Empty where the sandbox cannot mount.
+    pub fn mounts(&self) -> Vec<Mount> {
+        self.mounts.clone()
+    }
+
+    /// Its files now, without ignored, denied and generated ones.
+    ///
+    /// Take one before each check: this is also when a build that the user made meanwhile is noticed.
+    pub fn snapshot(&self) -> Result<Rev> {
+        let mut store = self.workspace.store()?;
+        let mut manifest = self.manifest()?;
+        let state = self.scan(&mut store, &manifest)?;
+        let rev = store.save(&state)?;
+        store.shared.set_ref(&self.work_ref(), &rev)?;
+        if self.outdate_builds(&mut manifest, &state.files) {
+            self.set_manifest(&manifest)?;
+        }
+        Ok(rev)
+    }
+
+    /// Makes its files those of `to`, touching only those that differ, and makes `to` its git's HEAD.
+    pub fn reset(&self, to: &Rev) -> Result<()> {
+        let mut store = self.workspace.store()?;
+        let mut manifest = self.manifest()?;
+        let (now, files) = (self.scan(&mut store, &manifest)?, store.load(to)?.files);
+        store.save(&now)?;
+        // Until the tree is whole again, a crash leaves only the ref, from which the worktree is made anew.
+        store.shared.set_ref(&self.work_ref(), to)?;
+        self.retire()?;
+        disk::apply(&store, &self.tree, &changes(&now.files, &files), Owner::Worktree)?;
+        self.write_git(&store, to, manifest.mounted)?;
+        self.outdate_builds(&mut manifest, &files);
+        self.set_manifest(&Manifest { written: to.clone(), ..manifest })
+    }
+
+    /// Saves its work to a ref, then deletes it with its build outputs.
+    pub fn remove(self) -> Result<()> {
+        if self.is_whole() {
+            self.snapshot().with_context(|| format!("{} stays, as its work cannot be saved", self.tree.display()))?;
+            self.retire()?;
+        }
+        disk::remove_all(&self.cache())?;
+        disk::remove_all(&self.home)
+    }
+
+    fn create(&self, start: &Rev, copy: &[String], mounted: bool) -> Result<()> {
+        let mut store = self.workspace.store()?;
+        let written = store.shared.get_ref(&self.work_ref()).unwrap_or_else(|| start.clone());
+        let files = store.load(&written)?.files;
+        let (found, user) = self.workspace.scan(&mut store)?;
+        let root = self.workspace.0.guard.root();
+        disk::remove_all(&self.home)?;
+        fs::create_dir_all(&self.tree)?;
+        let seeder = Seeder { guard: &self.workspace.0.guard, home: &self.home, tree: &self.tree, mounted };
+        seeder.check_room(found.iter().filter(|it| files.contains_key(&it.path)).map(|it| it.meta.len()).sum())?;
+        disk::apply(&store, &self.tree, &changes(&Files::new(), &files), Owner::Worktree)?;
+        // At the project's own path, a file with the user's bytes and the user's time needs no rebuilding.
+        for file in found.iter().filter(|file| mounted && file.meta.is_file()) {
+            if files.get(&file.path).is_some_and(|entry| user.files.get(&file.path) == Some(entry)) {
+                disk::open(&self.tree, &file.path)?.set_modified(file.meta.modified()?)?;
+            }
+        }
+        let seeds = seeder.seed(&found, &files.into_keys().collect(), copy)?;
+        self.write_git(&store, start, mounted)?;
+        self.set_manifest(&Manifest { written, built: built_at(root, &seeds), seeds, mounted })
+    }
+
+    fn scan(&self, store: &mut Store, manifest: &Manifest) -> Result<State> {
+        let tracked: Paths = store.load(&manifest.written)?.files.into_keys().collect();
+        let scan =
+            Scan { project: &self.workspace.0, root: &self.tree, tracked: &tracked, seeded: &manifest.seeds.all };
+        let mut found = scan.list()?;
+        found.retain(|it| tracked.contains(&it.path) || !manifest.seeds.all.contains(&it.path));
+        let state = scan.record(store, &found, &self.cache())?;
+        let lost = |path: &&_| tracked.contains(*path) && !self.tree.join(path).is_dir();
+        if let Some(path) = state.unseen.iter().find(lost) {
+            bail!("{} is unreadable or larger than {} MiB; restore or delete it", path.display(), FILE_BYTES >> 20);
+        }
+        Ok(State { files: state.files, ..State::default() })
+    }
+
+    /// An overlay shows the user's later builds too, and build tools would take them for builds of these files.
+    /// So after such a build the files become newer than it. Says whether there was one.
+    fn outdate_builds(&self, manifest: &mut Manifest, files: &Files) -> bool {
+        let built = built_at(self.workspace.0.guard.root(), &manifest.seeds);
+        let rebuilt = std::mem::replace(&mut manifest.built, built) != built;
+        for file in files.keys().take_while(|_| rebuilt).filter_map(|path| disk::open(&self.tree, path).ok()) {
+            file.set_modified(SystemTime::now()).ok();
+        }
+        rebuilt
+    }
+
+    /// Replaces `.git` with one whose HEAD and index are `rev`.
+    fn write_git(&self, store: &Store, rev: &Rev, mounted: bool) -> Result<()> {
+        let git = self.home.join(".git");
+        disk::remove_all(&git)?;
+        ["objects/info", "refs/heads", "info", "hooks"].iter().try_for_each(|it| fs::create_dir_all(git.join(it)))?;
+        let files = [
+            ("HEAD", "ref: refs/heads/work\n"),
+            ("config", GIT_CONFIG),
+            ("refs/heads/work", &format!("{rev}\n")),
+            ("objects/info/alternates", "../shared\n"),
+            ("info/exclude", &LITTER.join("\n")),
+            // The files are byte for byte as in the commit, so no conversion applies.
+            ("info/attributes", "* -text -filter -ident -working-tree-encoding\n"),
+        ];
+        files.iter().try_for_each(|(name, text)| fs::write(git.join(name), text))?;
+        if mounted {
+            fs::create_dir(self.home.join(OBJECTS))?;
+        } else {
+            std::os::unix::fs::symlink(self.workspace.0.state.join(SHARED).join("objects"), self.home.join(OBJECTS))?;
+        }
+        let mut index = git2::Index::open(&git.join("index"))?;
+        index.read_tree(&store.commit(rev)?.tree()?)?;
+        index.write()?;
+        disk::remove_all(&self.tree.join(".git"))?;
+        Ok(fs::rename(git, self.tree.join(".git"))?)
+    }
+
+    fn is_whole(&self) -> bool {
+        self.manifest().is_ok() && self.tree.is_dir()
+    }
+
+    fn retire(&self) -> Result<()> {
+        fs::remove_file(self.home.join(MANIFEST))?;
+        disk::sync(&self.home)
+    }
+
+    fn manifest(&self) -> Result<Manifest> {
+        let bytes =
+            fs::read(self.home.join(MANIFEST)).with_context(|| format!("the worktree {} is gone", self.name))?;
+        Ok(serde_json::from_slice(&bytes)?)
+    }
+
+    fn set_manifest(&self, manifest: &Manifest) -> Result<()> {
+        disk::write_durably(&self.home.join(MANIFEST), &serde_json::to_vec(manifest)?)
+    }
+
+    fn work_ref(&self) -> String {
+        format!("work/{}", self.name)
+    }
+
+    fn cache(&self) -> PathBuf {
+        self.workspace.0.state.join(CACHES).join(format!("{}.{}", self.workspace.0.run, self.name))
+    }
+}
