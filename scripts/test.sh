@@ -1,0 +1,24 @@
+#!/usr/bin/env bash
+# Runs the tests, after installing the programs and the small model that they use. Arguments go to `cargo test`.
+set -euo pipefail
+# shellcheck source=scripts/lib.sh
+source "$(dirname "$0")/lib.sh"
+
+require cargo cc git make node npm python3
+
+tools=$cache/test
+install_llama
+# In a prefix that it shares with llama.cpp, Ollama's runner crashes.
+conda_install "$tools/ollama" "ollama=0.24.0=cpu*"
+has go || conda_install "$tools/go" go-nocgo
+pip_install "$tools/venv" pytest
+export PATH=$tools/venv/bin:$tools/ollama/bin:$PATH:$cache/llama.cpp/bin:$tools/go/bin
+
+export FOXDEN_TEST_GGUF=${FOXDEN_TEST_GGUF:-$cache/models/smollm2-135m.gguf}
+if [[ ! -f $FOXDEN_TEST_GGUF ]]; then
+    # With `--tests`, the dependencies get the features that `cargo test` gives them, and are built once.
+    cargo build --locked --bins --tests
+    FOXDEN_TEST_GGUF=$("$CARGO_TARGET_DIR/debug/foxden" engine --pull --model smollm2-135m)
+fi
+
+exec cargo test "$@"
