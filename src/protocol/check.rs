@@ -27,6 +27,9 @@ pub struct CheckResult {
     /// The tests that failed.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub failures: Vec<Failure>,
+    /// Whether it failed before reaching every test: a crash, a timeout, or a runner that stops at the first failure.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub cut_short: bool,
     /// A few kilobytes of output for a model or a person, failures first. Empty when `ok`.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub excerpt: String,
@@ -39,6 +42,16 @@ pub struct Failure {
     pub test: String,
     /// Its own part of the output: the assertion and the trace, with paths relative to the project.
     pub detail: String,
+}
+
+impl Failure {
+    /// Ends the name of a failure that is no single test, but a file or package that does not compile or import.
+    pub const SUITE: &str = " (does not load)";
+
+    /// Whether this stands for a whole file or package, whose tests never ran.
+    pub fn is_suite(&self) -> bool {
+        self.test.ends_with(Self::SUITE)
+    }
 }
 
 /// The results of all of a run's checks on one tree.

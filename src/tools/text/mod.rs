@@ -176,7 +176,8 @@ fn differences<'a>(old: &str, new: &'a str) -> Vec<(Range<usize>, &'a str)> {
         pairs.take_while(|(a, b)| a == b).map(|(c, _)| c.len_utf8()).sum()
     }
     let ((before, from), (after, to)) = (lines(old), lines(new));
-    let ops = similar::capture_diff_slices_deadline(Algorithm::Myers, &before, &after, Some(Instant::now() + DIFF_TIME));
+    let ops =
+        similar::capture_diff_slices_deadline(Algorithm::Myers, &before, &after, Some(Instant::now() + DIFF_TIME));
     // Positions are counted here, since the diff gives an empty side no reliable one.
     let (mut i, mut j, mut found) = (0, 0, Vec::new());
     for op in ops {

@@ -44,7 +44,12 @@ fn a_match_that_differs_in_whitespace_is_reindented() {
     let cases = [
         ("def f():\n\treturn 1\n", "    return 1", "    return 2", "def f():\n\treturn 2\n"),
         ("f:\n\tgo()\n", "    go()\n", "    if x:\n        go()\n", "f:\n\tif x:\n\t\tgo()\n"),
-        ("f:\n    if a:\n        b\n", "if a:\n  b", "if a:\n  if c:\n    b", "f:\n    if a:\n        if c:\n            b\n"),
+        (
+            "f:\n    if a:\n        b\n",
+            "if a:\n  b",
+            "if a:\n  if c:\n    b",
+            "f:\n    if a:\n        if c:\n            b\n",
+        ),
         ("f:\n  a\n  b\nc\n", "\ta\n\tb\n", "", "f:\nc\n"),
         ("f:\n        go()\n", "    go()", "    a()\n    b()", "f:\n        a()\n        b()\n"),
         ("a = 1  \n\nb = 2\n", "a=1\nb=2", "a=1\nb=3", "a = 1  \nb=3\n"),

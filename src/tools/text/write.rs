@@ -57,6 +57,10 @@ fn stage_unnamed(
 }
 
 #[cfg(not(target_os = "linux"))]
-fn stage_unnamed(_: &tempfile::Builder, _: &Path, _: impl Fn(&File) -> io::Result<()>) -> io::Result<tempfile::TempPath> {
+fn stage_unnamed(
+    _: &tempfile::Builder,
+    _: &Path,
+    _: impl Fn(&File) -> io::Result<()>,
+) -> io::Result<tempfile::TempPath> {
     Err(io::ErrorKind::Unsupported.into())
 }
