@@ -59,6 +59,8 @@ struct Learnt {
     refused: Vec<Feature>,
     /// The name that its reasoning came under.
     reasoning_field: Option<&'static str>,
+    /// The highest cap that it accepts.
+    longest_reply: u64,
     /// Seconds that a token of a reply takes.
     pace: f64,
 }
@@ -95,7 +97,7 @@ impl Backend {
     pub(super) fn new(endpoint: Endpoint, server: &'static Server, info: Info, config: &Config) -> Self {
         // Until it has answered once, a local model is taken to be slow.
         let pace = if info.hosted { 0.05 } else { 2.0 };
-        let discovered = Learnt { info, refused: Vec::new(), reasoning_field: None, pace };
+        let discovered = Learnt { info, refused: Vec::new(), reasoning_field: None, longest_reply: u64::MAX, pace };
         Self { endpoint, server, config: config.clone(), discovered, models: Mutex::default() }
     }
 
@@ -119,8 +121,11 @@ impl Backend {
         let mut known = self.learnt(model, |learnt| learnt.clone());
         let size = request.size();
         let room = known.info.window.saturating_sub(size.saturating_add(size / 32)).max(SHORTEST_REPLY);
-        let mut cap =
-            request.max_tokens.or(self.config.max_tokens).or(self.server.default_cap).map(|cap| cap.min(room));
+        let mut cap = request
+            .max_tokens
+            .or(self.config.max_tokens)
+            .or(self.server.default_cap)
+            .map(|cap| cap.min(room).min(known.longest_reply));
         loop {
             let plan = self.plan(request, model, &known, cap);
             let body = plan.body();
@@ -171,6 +176,10 @@ impl Backend {
                         info.cache_tokens = Some(info.window.min(info.cache_tokens.unwrap_or(u64::MAX)));
                     });
                     false
+                }
+                ErrorKind::Fatal if let Some(most) = complaint.longest_reply().filter(|most| Some(*most) < cap) => {
+                    self.learnt(model, |learnt| learnt.longest_reply = most);
+                    cap.replace(most).is_some()
                 }
                 ErrorKind::Fatal | ErrorKind::Interrupted => {
                     let named = REFUSALS.iter().filter(|(_, phrases)| complaint.mentions(phrases));

@@ -84,8 +84,8 @@ impl Survey {
     /// `configured`: the user named this address, so it gets the benefit of the doubt.
     async fn run(mut self, config: &Config, configured: bool) -> Result<Backend, Error> {
         let deadline = Instant::now() + LOADING;
-        let (listed, own) = loop {
-            let own = self.endpoint.address.server.is_none().then_some(["/props", "/metrics", "/api/ps"]);
+        let (mut listed, own) = loop {
+            let own = self.endpoint.address.server.is_none().then_some(["/props", "/metrics", "/api/ps", "/api/tags"]);
             let own = own.map(|routes| routes.map(|route| self.get(route)));
             match self.list().await {
                 Err(error) if error.message.contains("Loading model") && Instant::now() < deadline => {
@@ -94,7 +94,7 @@ impl Survey {
                 Err(error) if error.kind == ErrorKind::Unreachable || !configured || config.model.is_none() => {
                     return Err(error);
                 }
-                Ok(listed) if listed.is_empty() && !configured => return Err(self.no_model(&[])),
+
                 listed => break (listed.unwrap_or_default(), own),
             }
         };
@@ -103,7 +103,7 @@ impl Survey {
             |server: &&Server| server.owner.is_some() && listed.iter().any(|m| m["owned_by"].as_str() == server.owner);
         let mut server = self.endpoint.address.server.or_else(|| SERVERS.iter().find(owned)).unwrap_or(&GENERIC);
         let mut details = Value::Null;
-        if let Some([props, metrics, running]) = own {
+        if let Some([props, metrics, running, pulled]) = own {
             if server.name == VLLM.name {
                 details = metrics.body().await;
             } else if server.name == LM_STUDIO.name {
@@ -112,16 +112,24 @@ impl Survey {
                 details = self.get("/get_server_info").body().await;
             } else {
                 details = props.body().await;
+                if details.is_null() && server.name == LLAMA_CPP.name {
+                    // It may have finished loading between the two probes.
+                    details = self.get("/props").body().await;
+                }
                 if details["default_generation_settings"].is_object() {
                     server = &LLAMA_CPP;
-                } else if let running = running.body().await
-                    && running["models"].is_array()
+                } else if let Value::Array(pulled) =
+                    pulled.body().await.get_mut("models").map(Value::take).unwrap_or_default()
                 {
-                    (server, details) = (&OLLAMA, running);
+                    listed = pulled.iter().map(|model| json!({ "id": model["name"] })).collect();
+                    (server, details) = (&OLLAMA, running.body().await);
                 }
             }
         }
 
+        if listed.is_empty() && !configured {
+            return Err(self.no_model(&[]));
+        }
         let model = self.choose(config, server, &listed, &details)?;
         let only = listed.first().filter(|_| listed.len() == 1);
         let entry = listed.iter().find(|entry| entry["id"] == *model).or(only).unwrap_or(&Value::Null);

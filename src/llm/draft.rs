@@ -9,10 +9,12 @@ use super::error::{Complaint, Error, ErrorKind};
 use super::repetition::Watch;
 use super::request::{Request, estimate_reply};
 use super::stream::{MAX_BYTES, too_long};
-use super::text::{self, CUT_OFF, Scanner};
-use crate::protocol::{Delta, Finish, Message, Reasoning, Reply, Usage};
+use super::text::{self, CUT_OFF, MALFORMED, Scanner};
+use crate::protocol::{Delta, Finish, Message, Reasoning, Reply, ToolCall, Usage};
 
 const MAX_CALLS: usize = 1024;
+/// This many identical calls in a row are a loop.
+const SAME_CALLS: usize = 16;
 /// How servers say that the model wrote a call which they could not parse.
 const UNPARSED: &[&str] =
     &["tool_use_failed", "error parsing tool call", "failed to parse tool call", "failed to parse input at"];
@@ -35,7 +37,8 @@ pub(super) struct Draft<'a> {
     prefill: Option<(&'a str, String)>,
     reasoning: Vec<Reasoning>,
     calls: Vec<Pending>,
-    broken: Option<String>,
+    /// The server gave up on parsing a call.
+    unparsed: bool,
     usage: Usage,
     bytes: usize,
     watch: Watch,
@@ -53,7 +56,7 @@ impl<'a> Draft<'a> {
             prefill: prefill.map(|prefill| (prefill, String::new())),
             reasoning: Vec::new(),
             calls: Vec::new(),
-            broken: None,
+            unparsed: false,
             usage: Usage::default(),
             bytes: 0,
             watch: Watch::default(),
@@ -172,8 +175,8 @@ impl<'a> Draft<'a> {
         let unparsed = complaint.mentions(UNPARSED);
         if unparsed {
             self.calls.clear();
-            self.broken =
-                Some("The server could not parse your tool call. Write it again, with valid JSON arguments.".into());
+            self.unparsed = true;
+            self.write(complaint.fields["failed_generation"].as_str().unwrap_or_default());
         }
         unparsed
     }
@@ -189,7 +192,10 @@ impl<'a> Draft<'a> {
             let surplus = self.watch.surplus(text, |_| true);
             surplus.map(|surplus| text.truncate(text.floor_char_boundary(text.len() - surplus))).is_some()
         });
-        if self.finish.is_none() && (circling || self.scanner.cut_repetition()) {
+        let finished = self.calls.iter().rev().skip(1);
+        let alike =
+            finished.clone().zip(finished.skip(1)).take_while(|(a, b)| a.name == b.name && a.arguments == b.arguments);
+        if self.finish.is_none() && (circling || alike.count() >= SAME_CALLS || self.scanner.cut_repetition()) {
             self.finish = Some(Finish::Repeating);
             return Ok(ControlFlow::Break(()));
         }
@@ -220,7 +226,7 @@ impl<'a> Draft<'a> {
             } else if !(empty && at > 0 && (&call.id, &call.name) == (&self.calls[at - 1].id, &self.calls[at - 1].name))
             {
                 let made = text::native_call(&call.name, &call.arguments, !call.parsed, request);
-                outcomes.push(made.map(|made| crate::protocol::ToolCall { id: call.id.clone(), ..made }));
+                outcomes.push(made.map(|made| ToolCall { id: call.id.clone(), ..made }));
             }
         }
         // Some servers pass a call on as text as well as parsing it.
@@ -229,6 +235,9 @@ impl<'a> Draft<'a> {
             !call.as_ref().is_ok_and(|a| native.iter().any(|b| (&a.name, &a.arguments) == (&b.name, &b.arguments)))
         });
         outcomes.append(&mut said.calls);
+        if self.unparsed && outcomes.is_empty() {
+            outcomes.push(Err(MALFORMED.into()));
+        }
         if finish == Finish::Repeating && !outcomes.is_empty() {
             outcomes =
                 vec![Err("Your reply kept repeating itself, so none of its calls ran. Make each call once.".into())];
@@ -242,7 +251,7 @@ impl<'a> Draft<'a> {
         let mut reply = Reply {
             text: said.text,
             reasoning: self.reasoning,
-            broken_call: self.broken,
+            broken_call: None,
             finish,
             usage: self.usage,
             calls: Vec::new(),

@@ -12,7 +12,8 @@ use super::servers::{ANTHROPIC, SERVERS, Server};
 use super::wire::Wire;
 use crate::config::Secret;
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Shorter than a probe may take, so that a host that is down is reported as such.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(8);
 
 /// Where a server is.
 #[derive(Clone)]

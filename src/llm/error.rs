@@ -102,6 +102,8 @@ static WINDOW: LazyLock<Regex> = LazyLock::new(|| {
 static PROMPT: LazyLock<Regex> = LazyLock::new(|| {
     pattern(&[r"(\d+) (?:in the messages|tokens from the input|`inputs` tokens|\+ \d+ >)", r"has (\d+) input tokens"])
 });
+static LONGEST_REPLY: LazyLock<Regex> =
+    LazyLock::new(|| pattern(&[r"max_(?:completion_)?tokens.*?(?:at most|equal to|\d >|\[1,) `?(\d+)"]));
 static WAIT: LazyLock<Regex> = LazyLock::new(|| pattern(&[r"try again in (?:(\d+)m)??([\d.]+)(ms|s)"]));
 
 fn pattern(choices: &[&str]) -> Regex {
@@ -161,6 +163,11 @@ impl Complaint {
     /// The prompt's exact size, if the server gave it.
     pub fn prompt_tokens(&self) -> Option<u64> {
         self.number("n_prompt_tokens", &PROMPT)
+    }
+
+    /// The most that the model can write at once, if the complaint is that more was asked for.
+    pub fn longest_reply(&self) -> Option<u64> {
+        self.number("max_output_tokens", &LONGEST_REPLY)
     }
 
     fn number(&self, field: &str, pattern: &Regex) -> Option<u64> {

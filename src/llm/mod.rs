@@ -12,6 +12,8 @@ mod repetition;
 mod request;
 mod servers;
 mod stream;
+#[cfg(test)]
+mod tests;
 mod text;
 mod wire;
 

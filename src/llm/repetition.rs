@@ -37,8 +37,8 @@ impl Watch {
                 break;
             }
             if span == ANYTHING || span == WORDS.max(period * REPEATS) {
-                let twice = &text[text.floor_char_boundary(text.len() - 2 * period)..];
-                if suspect(twice) && (span == ANYTHING || is_wordy(twice)) {
+                let passage = &text[text.floor_char_boundary(text.len() - REPEATS * period)..];
+                if suspect(passage) && (span == ANYTHING || is_wordy(passage)) {
                     return Some(border);
                 }
             }
@@ -49,13 +49,10 @@ impl Watch {
 
 /// Whether a passage reads like prose or like nothing at all, rather than like data.
 fn is_wordy(passage: &str) -> bool {
-    let count = |class: fn(char) -> bool| passage.chars().filter(|c| class(*c)).count();
-    let syntax = count(|c| c.is_ascii_digit() || "|{}[]<>=\"\t".contains(c));
-    let letters = count(char::is_alphabetic);
-    let one_value = matches!(
-        passage.to_lowercase().split([',', ' ', '\n']).find(|word| word.len() > 3),
-        Some("true" | "false" | "null" | "none")
-    );
-    passage.trim().is_empty()
-        || letters >= 4 && letters > syntax * 8 && letters * 3 > count(|c| !c.is_whitespace()) * 2 && !one_value
+    let literal = |word: &&str| ["true", "false", "null", "none"].iter().any(|name| word.eq_ignore_ascii_case(name));
+    let words =
+        passage.trim_matches(char::is_alphabetic).split(|c: char| !c.is_alphabetic()).filter(|word| word.len() > 1);
+    let letters: usize = words.filter(|word| !literal(word)).map(str::len).sum();
+    let syntax = passage.matches(|c: char| c.is_ascii_digit() || "|{}[]()<>=_;\"\t".contains(c)).count();
+    passage.trim().is_empty() || letters > syntax * 5
 }

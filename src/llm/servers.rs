@@ -105,7 +105,8 @@ pub(super) const OLLAMA: Server = Server {
     thinking_on: r#"{"think": true}"#,
     thinking_off: r#"{"think": false}"#,
     always: r#"{"truncate": false, "shift": false}"#,
-    prefill: true,
+    // Only some of its templates continue a turn, and the others give no sign of having started a new one.
+    prefill: false,
     ..LOCAL
 };
 
@@ -185,7 +186,7 @@ pub(super) const REFUSALS: &[(Feature, &[&str])] = &[
     (Feature::Schemas, &["response_format", "json_schema", "json schema", "tool_choice", "grammar"]),
     (Feature::Tools, &[
         "support tool", "support function", "tool-call-parser", "auto-tool-choice", "requires --jinja", "tool use is",
-        "tools is not", "tools are not", "tools not", "tool calling", "function calling", "support tool use", ": tools",
+        "tools is not", "tools are not", "tools not", "tool calling", "function calling",  ": tools",
         "'tools'", "\"tools\"", "`tools`",
     ]),
     (Feature::Prefill, &["prefill"]),

@@ -8,6 +8,7 @@ use super::error::{Error, ErrorKind};
 /// The most that one event, or the answer to a probe, may hold.
 pub(super) const MAX_BYTES: usize = 16 << 20;
 
+#[derive(Debug, PartialEq)]
 pub(super) enum Event {
     Json(Value),
     /// The `[DONE]` that ends an OpenAI stream.

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::dialects::{AFTER_NAME, BEFORE_ARGUMENTS, BEFORE_NAME, CLOSERS, OPENERS, TAGS, Tags};
-use super::schema::Schema;
+use super::schema::{self, Schema};
 use super::value::{self, Cursor, Fields, Kind, Node};
 use crate::llm::request::Request;
 use crate::protocol::ToolCall;
@@ -13,8 +13,11 @@ pub(in crate::llm) type Outcome = Result<ToolCall, String>;
 
 pub(in crate::llm) const CUT_OFF: &str = "Your tool call was cut off before its end, so it did not run. \
     Make it again; if it was long, split the work into smaller writes or edits.";
-const MALFORMED: &str = "Your tool call could not be read, so it did not run. Make it again with the tool's name and \
+pub(in crate::llm) const MALFORMED: &str = "Your tool call could not be read, so it did not run. Make it again with the tool's name and \
     one JSON object of literal arguments, escaping every quote and backslash inside strings.";
+
+const AS_TEXT: &str = "You wrote a tool call as plain text, so it did not run. If you meant it, make a real call with \
+    the arguments that its schema lists. If it was an example, answer again without it.";
 
 const NAME_KEYS: &[&str] = &["name", "tool", "tool_name", "function"];
 const ARGUMENT_KEYS: &[&str] = &["arguments", "parameters", "args", "input"];
@@ -91,12 +94,13 @@ impl<'a> Parser<'a> {
         // Bounded, or a reply of nothing but markers would be read again from each of them.
         (0..4).take_while(|_| self.cursor.eat_any(OPENERS)).count();
         let mut fenced = self.cursor.eat_any(FENCES);
-        let mut start = self.cursor;
+        let start = self.cursor;
         let Some(written) = self.shape(&mut fenced) else {
             let why = if self.cursor.at_end() { CUT_OFF } else { MALFORMED };
-            let begun = start.0.trim_start().starts_with(['{', '[', '<']) || self.request.tool(start.word()).is_some();
             // A sentence that mentions a marker fails at once, so going over it again costs little.
-            if !line_start && !begun && !self.cursor.0.is_empty() && start.0.len().abs_diff(self.cursor.0.len()) < 256 {
+            let read = self.since(start);
+            let begun = start.at_end() || start.sees("{") || read.len() > 256 || self.names_a_tool(read);
+            if !line_start && !begun {
                 return Vec::new();
             }
             // Where a broken call ends is unknown, and what looks like another may be part of its content.
@@ -128,40 +132,46 @@ impl<'a> Parser<'a> {
     }
 
     /// Calls with no marker count only if they name known tools, fit their schemas and end the reply.
-    pub fn untagged(&mut self) -> Vec<Outcome> {
+    /// Otherwise they stay text, and the error says what to tell the model if it may have meant one.
+    pub fn untagged(&mut self) -> Result<Vec<Outcome>, Option<&'static str>> {
         let request = self.request;
         let fits = |outcome: &Outcome| {
-            let fits = |call: &ToolCall| {
-                Some(Schema { root: &request.tool(&call.name)?.parameters, verbatim: true }.fits(&call.arguments))
-            };
-            outcome.as_ref().ok().and_then(fits) == Some(true)
+            let call = outcome.as_ref().ok();
+            call.is_some_and(|call| {
+                request.tool(&call.name).is_some_and(|tool| schema::fits(&tool.parameters, &call.arguments))
+            })
         };
         let mut fenced = self.cursor.eat_any(FENCES);
-        let mut start = self.cursor;
+        let start = self.cursor;
         if let Some(tool) = &request.must_call
             && let Some(node) = self.cursor.value(0)
         {
             let call = finish((tool.name.clone(), node), true, request);
             self.close(fenced);
             if fits(&call) && self.cursor.at_end() {
-                return vec![call];
+                return Ok(vec![call]);
             }
         }
         self.cursor = start;
         let Some(written) = self.shape(&mut fenced) else {
-            let head = &start.0[..start.0.floor_char_boundary(64)];
-            let meant = request.must_call.is_some() || request.known().any(|tool| head.contains(&tool.name));
-            return if meant && self.cursor.at_end() && start.eat_any(&["{", "["]) {
-                self.cursor.0 = "";
-                vec![Err(CUT_OFF.into())]
-            } else {
-                Vec::new()
-            };
+            let read = self.since(start);
+            let meant = request.must_call.is_some() || self.names_a_tool(&read[..read.floor_char_boundary(64)]);
+            let open = self.cursor.at_end() && !value::is_whole(read);
+            return Err(meant.then_some(if open { CUT_OFF } else { MALFORMED }));
         };
         self.close(fenced);
+        let meant = written.iter().any(|(name, _)| request.tool(name).is_some());
         let calls: Vec<_> = written.into_iter().map(|call| finish(call, true, request)).collect();
         let ends = self.cursor.at_end() || is_tagged(self.cursor.0.trim_start(), true);
-        if ends && calls.iter().all(fits) { calls } else { Vec::new() }
+        if ends && calls.iter().all(fits) { Ok(calls) } else { Err(meant.then_some(AS_TEXT)) }
+    }
+
+    fn since(&self, start: Cursor<'a>) -> &'a str {
+        &start.0[..start.0.len() - self.cursor.0.len()]
+    }
+
+    fn names_a_tool(&self, text: &str) -> bool {
+        self.request.known().any(|tool| text.contains(&tool.name))
     }
 
     fn close(&mut self, fenced: bool) {

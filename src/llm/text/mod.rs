@@ -6,9 +6,11 @@
 mod calls;
 mod dialects;
 mod schema;
+#[cfg(test)]
+mod tests;
 mod value;
 
-pub(super) use self::calls::{CUT_OFF, native_call};
+pub(super) use self::calls::{CUT_OFF, MALFORMED, native_call};
 use self::calls::{Outcome, Parser};
 use self::dialects::{NOISE, OPENERS, QUOTED, THOUGHTS};
 pub(super) use self::value::is_whole;
@@ -60,6 +62,8 @@ pub(super) struct Scanner<'a> {
     before_last_call: usize,
     /// How many calls came before the latest prose.
     last_batch: usize,
+    /// Why something that looked like a call was left as text.
+    doubt: Option<&'static str>,
     said: Said,
     watch: Watch,
 }
@@ -78,6 +82,7 @@ impl<'a> Scanner<'a> {
             tried: 0,
             before_last_call: 0,
             last_batch: 0,
+            doubt: None,
             said: Said::default(),
             watch: Watch::default(),
         }
@@ -108,6 +113,9 @@ impl<'a> Scanner<'a> {
 
     pub fn finish(mut self, deltas: &mut Vec<Delta>) -> Said {
         self.scan(true, deltas);
+        if self.said.calls.is_empty() {
+            self.said.calls.extend(self.doubt.map(|why| Err(why.into())));
+        }
         self.said.thinking = matches!(self.within, Within::Thought(_));
         if self.blank || !self.said.calls.is_empty() || !self.said.reasoning.is_empty() {
             self.said.text = self.said.text.trim_start_matches(['\r', '\n']).trim_end().into();
@@ -183,10 +191,13 @@ impl<'a> Scanner<'a> {
         let after_word = !self.said.text.ends_with(' ');
         if let Some((open, end)) = THOUGHTS.iter().find(|(open, _)| self.blank && near.starts_with(open)) {
             self.skip(open, Within::Thought(end));
-        } else if near.starts_with("</think>") && after_word && self.said.reasoning.is_empty() {
+        } else if let Some(next) = near.strip_prefix("</think>")
+            && self.said.reasoning.is_empty()
+            && (self.line_start || self.said.text.ends_with(['.', '!', '?']) || after_word && next.starts_with('\n'))
+        {
             // The template opened the reasoning, so everything until now was part of it.
             self.said = Said { reasoning: std::mem::take(&mut self.said.text), ..Said::default() };
-            self.blank = true;
+            (self.blank, self.doubt) = (true, None);
             self.skip("</think>", Within::Prose);
         } else if let Some(token) = NOISE.iter().find(|token| after_word && near.starts_with(**token)) {
             self.skip(token, Within::Prose);
@@ -213,7 +224,8 @@ impl<'a> Scanner<'a> {
             self.holding = true;
             return true;
         }
-        let found = if tagged { parser.tagged(self.line_start) } else { parser.untagged() };
+        let found = if tagged { Ok(parser.tagged(self.line_start)) } else { parser.untagged() };
+        let found = found.inspect_err(|doubt| self.doubt = doubt.or(self.doubt)).unwrap_or_default();
         let read = rest.len() - parser.rest().len();
         if found.is_empty() {
             self.tried = self.tried.max(self.at + read);

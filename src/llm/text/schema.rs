@@ -5,6 +5,12 @@ use serde_json::{Map, Value};
 use super::value::{self, Fields, Kind, Node};
 use crate::llm::wire::items;
 
+/// Whether every argument that `schema` requires is there, and no unknown one.
+pub(super) fn fits(schema: &Value, arguments: &Map<String, Value>) -> bool {
+    items(&schema["required"]).filter_map(Value::as_str).all(|name| arguments.contains_key(name))
+        && arguments.keys().all(|name| schema["properties"].get(name).is_some())
+}
+
 /// One tool's parameters.
 pub(super) struct Schema<'a> {
     pub root: &'a Value,
@@ -13,12 +19,6 @@ pub(super) struct Schema<'a> {
 }
 
 impl<'a> Schema<'a> {
-    /// Whether every required argument is there, and no unknown one.
-    pub fn fits(&self, arguments: &Map<String, Value>) -> bool {
-        items(&self.root["required"]).filter_map(Value::as_str).all(|name| arguments.contains_key(name))
-            && arguments.keys().all(|name| self.root["properties"].get(name).is_some())
-    }
-
     /// Values that cannot be converted are left for the tool to refuse.
     pub fn object(&self, fields: Fields, schema: &'a Value) -> Result<Map<String, Value>, String> {
         let convert = |(name, node): (String, Node)| {
