@@ -141,6 +141,10 @@ impl Endpoint {
             .connect_timeout(CONNECT_TIMEOUT)
             // Servers close idle connections after five seconds, and a request that races the close is lost.
             .pool_idle_timeout(Duration::from_secs(4));
+        if address.url.scheme() == "http" {
+            // llama-server closes a connection after an error without saying so, and without TLS a new one is cheap.
+            builder = builder.pool_max_idle_per_host(0);
+        }
         if address.is_loopback() {
             builder = builder.no_proxy();
         }

@@ -38,7 +38,10 @@ impl Watch {
             }
             if span == ANYTHING || span == WORDS.max(period * REPEATS) {
                 let passage = &text[text.floor_char_boundary(text.len() - REPEATS * period)..];
-                if suspect(passage) && (span == ANYTHING || is_wordy(passage)) {
+                if !suspect(passage) {
+                    break;
+                }
+                if span == ANYTHING || is_wordy(passage) {
                     return Some(border);
                 }
             }

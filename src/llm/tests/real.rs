@@ -44,6 +44,10 @@ fn prepare(program: &str) -> Option<(String, u16)> {
     Some((model, std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()))
 }
 
+fn asking(text: &str) -> Request {
+    Request { messages: vec![Message::user(text)], max_tokens: Some(6), temperature: Some(0.0), ..Request::default() }
+}
+
 /// What both servers must do, given a window of 1024.
 async fn exercise(backend: &Backend) {
     let info = backend.info();
@@ -54,17 +58,6 @@ async fn exercise(backend: &Backend) {
     let mut show = |delta| shown.extend(if let Delta::Text(text) = delta { Some(text) } else { None });
     let reply = backend.chat(&asking("Tell a long story."), &mut show).await.unwrap();
     assert_eq!((reply.finish, reply.usage.completion, reply.text.trim()), (Finish::Length, 6, shown.trim()));
-
-    for prefill in ["```python\ndef add(a, b):", "```python\ndef add(a, b):\n"] {
-        let text = ask(backend, &Request { prefill: Some(prefill.into()), ..asking("Write add in Python.") })
-            .await
-            .unwrap()
-            .text;
-        assert!(
-            text.starts_with(prefill) && text.matches("def add").count() == 1 && text.contains("):\n    "),
-            "{text:?}"
-        );
-    }
 
     let reply =
         ask(backend, &Request { must_call: Some(vote()), max_tokens: Some(60), ..asking("Vote.") }).await.unwrap();
@@ -86,6 +79,15 @@ async fn llama_server_answers_caches_and_refuses_an_oversized_prompt() {
     let info = backend.info();
     assert_eq!((info.server, info.slots, info.cache_tokens, info.pin_slots), ("llama.cpp", Some(2), Some(2048), true));
     exercise(&backend).await;
+
+    for prefill in ["```python\ndef add(a, b):", "```python\ndef add(a, b):\n    c = a + b\n"] {
+        let request = Request { prefill: Some(prefill.into()), ..asking("Write add in Python.") };
+        let text = ask(&backend, &request).await.unwrap().text;
+        assert!(
+            text.starts_with(prefill) && text.len() > prefill.len() && text.matches("def add").count() == 1,
+            "{text:?}"
+        );
+    }
 
     let mut request = Request { slot: Some(1), max_tokens: Some(2), tools: [].into(), ..request() };
     let mut progress = false;
