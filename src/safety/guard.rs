@@ -156,8 +156,10 @@ impl Guard {
     /// Whether a path from the root, or an absolute one outside it, is denied. It does not touch the disk.
     pub fn denies(&self, relative: &Path) -> bool {
         let relative = relative.strip_prefix(".").unwrap_or(relative);
-        let own_code = relative.iter().take_while(|part| !DEPENDENCIES.iter().any(|name| part == name));
-        let last = relative.iter().count().saturating_sub(1);
+        // A project may well live below a folder called `secrets`.
+        let near = self.project().ancestors().find_map(|above| relative.strip_prefix(above).ok()).unwrap_or(relative);
+        let own_code = near.iter().take_while(|part| !DEPENDENCIES.iter().any(|name| part == name));
+        let last = near.iter().count().saturating_sub(1);
         let in_project = self.project().join(relative);
         // Only the last part can be a `.env` file: a folder of that name is a virtual environment.
         own_code.enumerate().any(|(index, part)| holds_keys(part) || index == last && is_dotenv(part))
@@ -170,8 +172,25 @@ impl Guard {
         self.rules.allowed.covers(relative.strip_prefix(".").unwrap_or(relative))
     }
 
+    /// The keys in the project's `.env` files, for a [`Masker`](super::Masker): history and logs may hold copies.
+    pub fn secrets(&self) -> Vec<String> {
+        let paths = self.project().read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+        let files = paths.filter(|path| path.file_name().is_some_and(is_dotenv) && path.is_file());
+        files.flat_map(std::fs::read_to_string).flat_map(|text| super::mask::secrets_in_dotenv(&text)).collect()
+    }
+
     pub(super) fn project(&self) -> &Path {
         &self.rules.project
+    }
+
+    /// Foxden's own files and the user's keys.
+    pub(super) fn private(&self) -> &[PathBuf] {
+        &self.rules.private
+    }
+
+    /// The folders and files that `denied_paths` names outright.
+    pub(super) fn denied_bases(&self) -> impl Iterator<Item = PathBuf> {
+        self.rules.denied.bases.iter().map(|base| self.root.join(base))
     }
 
     pub(super) fn home(&self) -> Option<&Path> {
@@ -198,12 +217,14 @@ fn is_dotenv(name: &OsStr) -> bool {
 struct Globs {
     relative: GlobSet,
     absolute: GlobSet,
+    /// The part of each glob before its wildcards.
+    bases: Vec<PathBuf>,
 }
 
 impl Globs {
     /// `bare` goes before a pattern that has no slash.
     fn new(patterns: &[String], project: &Path, home: Option<&Path>, bare: &str) -> anyhow::Result<Self> {
-        let (mut relative, mut absolute) = (GlobSet::builder(), GlobSet::builder());
+        let (mut relative, mut absolute, mut bases) = (GlobSet::builder(), GlobSet::builder(), Vec::new());
         for pattern in patterns {
             let pattern = pattern.trim_end_matches('/');
             let anchored = pattern.contains('/') || matches!(pattern, "" | "." | ".." | "~");
@@ -215,6 +236,7 @@ impl Globs {
                 Ok(rest) => (&mut relative, rest),
                 Err(_) => (&mut absolute, &*fixed),
             };
+            bases.push(fixed.to_owned());
             let glob = Path::new(&globset::escape(&fixed.to_string_lossy())).join(wild);
             let glob = glob.to_string_lossy();
             let glob = glob.trim_end_matches("/**").trim_end_matches('/');
@@ -225,7 +247,7 @@ impl Globs {
                 absolute.add(glob);
             }
         }
-        Ok(Self { relative: relative.build()?, absolute: absolute.build()? })
+        Ok(Self { relative: relative.build()?, absolute: absolute.build()?, bases })
     }
 
     fn covers(&self, path: &Path) -> bool {
@@ -235,7 +257,7 @@ impl Globs {
 }
 
 /// Splits a glob before its first part that has a wildcard.
-pub(super) fn split_glob(glob: &str) -> (&str, &str) {
+fn split_glob(glob: &str) -> (&str, &str) {
     let wild = glob.find(['*', '?', '[', '{']);
     glob.split_at(wild.map_or(glob.len(), |wild| glob[..wild].rfind('/').map_or(0, |slash| slash + 1)))
 }

@@ -139,6 +139,15 @@ pub(super) fn names_key(name: &str) -> bool {
         && (name.split(['_', '-']).any(key_like) || name.ends_with("_PWD") || name.ends_with("API_KEYS"))
 }
 
+pub(super) fn secrets_in_dotenv(text: &str) -> Vec<String> {
+    let secret = |line: &str| {
+        let (name, value) = line.split_once('=')?;
+        let value = value.split(" #").next()?.trim().trim_matches(['"', '\'']);
+        is_secret(name.split_whitespace().last()?, value).then(|| value.to_owned())
+    };
+    text.lines().filter_map(secret).collect()
+}
+
 /// Whether a variable is worth masking everywhere. Paths and plain words, such as `postgres`, are ordinary text.
 fn is_secret(name: &str, value: &str) -> bool {
     let plain_word = value.len() < 16 && value.chars().all(|c| c.is_ascii_alphabetic());

@@ -3,7 +3,10 @@
 mod guard;
 mod judge;
 mod mask;
+mod repo;
 mod sandbox;
+#[cfg(test)]
+mod tests;
 
 pub use guard::{Access, Guard, Refusal, SafePath};
 pub use judge::{Verdict, judge};

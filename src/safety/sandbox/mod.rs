@@ -1,15 +1,47 @@
 //! Runs shell commands where they can do no harm.
+//!
+//! `view` says what a command may see and change, as data. `linux`, `macos` and `container` each enforce that.
 
 mod container;
+mod env;
+#[cfg(target_os = "linux")]
+mod jail;
+#[cfg(target_os = "linux")]
+mod linux;
+#[cfg(any(target_os = "macos", test))]
+mod macos;
 mod process;
+mod scan;
+mod scratch;
+#[cfg(test)]
+mod tests;
+mod view;
 
 use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 use std::time::Duration;
+
+use anyhow::{Context, ensure};
 
 pub use container::validate;
 
+#[cfg(target_os = "linux")]
+use self::linux as native;
+#[cfg(target_os = "macos")]
+use self::macos as native;
+use self::{scan::Scanner, scratch::Scratch, view::View};
 use super::Guard;
-use crate::config::{self, Dirs};
+use super::repo::Repo;
+use crate::config::{self, Container, Dirs};
+
+/// Linux passes no longer argument to a program.
+const MAX_COMMAND: usize = 128 * 1024 - 1;
+
+static SHELL: LazyLock<PathBuf> = LazyLock::new(|| {
+    let usual = ["/bin/bash", "/usr/bin/bash"].into_iter().map(PathBuf::from).find(|path| path.exists());
+    usual.or_else(|| which::which_global("bash").ok()).unwrap_or_else(|| "/bin/sh".into())
+});
 
 /// Something more for a worktree's commands to see. `to` is a path inside the sandbox, and the others are outside.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -80,43 +112,111 @@ pub enum Exit {
     TimedOut,
 }
 
-/// Runs the commands of one tree.
+/// Runs the commands of one tree. They share a private temp folder, which goes when the last clone does.
 #[derive(Clone, Debug)]
-pub struct Sandbox {
+pub struct Sandbox(Arc<Tree>);
+
+/// What all sandboxes of a run have in common. Each part is worked out when it is first needed.
+#[derive(Debug)]
+struct Host {
+    container: Option<Container>,
+    /// Where scratch folders go.
+    temp: PathBuf,
+    support: OnceLock<native::Support>,
+    can_mount: OnceLock<bool>,
+    caches: OnceLock<Vec<PathBuf>>,
+}
+
+#[derive(Debug)]
+struct Tree {
+    host: Arc<Host>,
     guard: Guard,
-    gaps: Vec<String>,
+    mounts: Vec<Mount>,
+    /// Found before any command runs, so that none can point it elsewhere.
+    repo: Option<Repo>,
+    scratch: Mutex<Option<Scratch>>,
+    scanner: Mutex<Scanner>,
 }
 
 impl Sandbox {
     /// The sandbox of the user's tree.
-    pub fn new(guard: &Guard, _safety: &config::Safety, _dirs: &Dirs) -> Self {
-        Self { guard: guard.clone(), gaps: vec!["commands are not confined".into()] }
+    pub fn new(guard: &Guard, safety: &config::Safety, dirs: &Dirs) -> Self {
+        let host = Host {
+            container: safety.container.clone(),
+            temp: super::guard::real(&dirs.state.join("tmp")),
+            support: OnceLock::new(),
+            can_mount: OnceLock::new(),
+            caches: OnceLock::new(),
+        };
+        Self::of(Arc::new(host), guard, Vec::new())
     }
 
-    /// The sandbox of a private worktree.
-    pub fn for_worktree(&self, guard: &Guard, _mounts: Vec<Mount>) -> Self {
-        Self { guard: guard.clone(), gaps: self.gaps.clone() }
+    /// The sandbox of a private worktree, which must already exist.
+    pub fn for_worktree(&self, guard: &Guard, mounts: Vec<Mount>) -> Self {
+        Self::of(self.0.host.clone(), guard, mounts)
     }
 
-    /// Whether commands see a worktree at the project's own path, with its mounts.
+    fn of(host: Arc<Host>, guard: &Guard, mounts: Vec<Mount>) -> Self {
+        let repo = guard.root().ancestors().find_map(Repo::at);
+        // A repository around foxden's state folder is not the worktree's own.
+        let repo =
+            repo.filter(|repo| guard.root().strip_prefix(&repo.top).is_ok_and(|sub| guard.project().ends_with(sub)));
+        let (scratch, scanner) = Default::default();
+        Self(Arc::new(Tree { host, guard: guard.clone(), mounts, repo, scratch, scanner }))
+    }
+
+    /// Whether commands see a worktree at the project's own path, with its mounts. If not, they see it at its own
+    /// path, and can read the sources of its binds.
     pub fn can_mount(&self) -> bool {
-        false
+        self.0.host.can_mount()
     }
 
     /// Where commands see the root.
     pub fn visible_root(&self) -> &Path {
-        self.guard.root()
+        self.0.visible_root()
     }
 
-    /// What cannot be enforced on this machine.
+    /// What cannot be enforced on this machine, in words.
     pub fn gaps(&self) -> &[String] {
-        &self.gaps
+        if self.0.host.container.is_some() { &[] } else { &self.0.host.support().gaps }
     }
 
     /// Runs a command. Dropping the future kills all that it started.
     pub async fn run(&self, job: Job<'_>) -> anyhow::Result<Output> {
-        let mut command = process::watched(":");
-        command.args(["bash", "-c", job.command]).current_dir(self.guard.root()).envs(job.env.iter().copied());
-        Ok(process::run(command, job.timeout, job.keep).await?)
+        ensure!(job.command.len() <= MAX_COMMAND, "the command is over 128 KiB; write it to a file and run that");
+        ensure!(!job.command.contains('\0'), "the command holds a NUL byte; write it as an escape");
+        let (tree, script) = (self.0.clone(), job.command.to_owned());
+        let extra: Vec<_> = job.env.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+        let Job { network, read_only, .. } = job;
+        let start = move || {
+            let mut view = View::of(&tree, network, read_only).context("cannot prepare the sandbox")?;
+            view.env.extend(extra);
+            let running = match &tree.host.container {
+                Some(container) => container::start(container, &view, &script)?,
+                None => tree.host.support().start(&view, |command: &mut Command| {
+                    command.arg("-c").arg(&script).env_clear().envs(env::inherited(&tree.guard)).envs(view.env.clone());
+                })?,
+            };
+            anyhow::Ok((running, view))
+        };
+        // The view owns files that the command uses.
+        let (running, _view) = tokio::task::spawn_blocking(start).await??;
+        running.finish(job.timeout, job.keep).await.context("cannot read the command's output")
+    }
+}
+
+impl Host {
+    fn support(&self) -> &native::Support {
+        self.support.get_or_init(native::Support::probe)
+    }
+
+    fn can_mount(&self) -> bool {
+        *self.can_mount.get_or_init(|| self.container.is_none() && self.support().can_mount(&self.temp))
+    }
+}
+
+impl Tree {
+    fn visible_root(&self) -> &Path {
+        if self.guard.is_worktree() && self.host.can_mount() { self.guard.project() } else { self.guard.root() }
     }
 }

@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::os::unix::process::ExitStatusExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
@@ -25,39 +25,50 @@ pub(super) fn watched(cleanup: &str) -> Command {
     let mut command = Command::new("/bin/sh");
     command.args(["-c", &script, "sh"]);
     // SAFETY: `setsid` is async-signal-safe.
-    unsafe { std::os::unix::process::CommandExt::pre_exec(&mut command, || Ok(rustix::process::setsid().map(drop)?)) };
+    unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
     command
 }
 
-pub(super) async fn run(mut command: Command, timeout: Duration, keep: usize) -> io::Result<Output> {
-    let (reader, writer) = io::pipe()?;
-    command.stdin(Stdio::piped()).stdout(writer.try_clone()?).stderr(writer);
-    let mut child = tokio::process::Command::from(command).spawn()?;
-    let mut lifeline = child.stdin.take();
-    let mut reader = pipe::Receiver::from_owned_fd(reader.into())?;
-    let (mut kept, mut buffer, mut open) = (Kept::new(keep), vec![0; 1 << 16], true);
-    let mut deadline = std::pin::pin!(tokio::time::sleep(timeout));
-    let status = loop {
-        tokio::select! {
-            status = child.wait() => break status?,
-            () = &mut deadline, if lifeline.is_some() => lifeline = None,
-            read = reader.read(&mut buffer), if open => match read? {
-                0 => open = false,
-                count => kept.push(&buffer[..count]),
-            },
-        }
-    };
-    // Straight from the pipe: tokio may not have heard yet that it is readable.
-    for _ in 0..LAST_READS {
-        let Ok(count @ 1..) = rustix::io::read(&reader, &mut buffer[..]) else { break };
-        kept.push(&buffer[..count]);
+/// A process that has started.
+pub(super) struct Running {
+    child: tokio::process::Child,
+    output: pipe::Receiver,
+}
+
+impl Running {
+    pub(super) fn start(mut command: Command) -> io::Result<Self> {
+        let (reader, writer) = io::pipe()?;
+        command.stdin(Stdio::piped()).stdout(writer.try_clone()?).stderr(writer);
+        let output = pipe::Receiver::from_owned_fd(reader.into())?;
+        Ok(Self { child: tokio::process::Command::from(command).spawn()?, output })
     }
-    let exit = match (lifeline, status.code()) {
-        (None, _) => Exit::TimedOut,
-        (_, Some(code)) => Exit::Code(code),
-        (_, None) => Exit::Signal(status.signal().unwrap_or_default()),
-    };
-    Ok(Output { text: kept.into_text(), exit })
+
+    pub(super) async fn finish(mut self, timeout: Duration, keep: usize) -> io::Result<Output> {
+        let mut lifeline = self.child.stdin.take();
+        let (mut kept, mut buffer, mut open) = (Kept::new(keep), vec![0; 1 << 16], true);
+        let mut deadline = std::pin::pin!(tokio::time::sleep(timeout));
+        let status = loop {
+            tokio::select! {
+                status = self.child.wait() => break status?,
+                () = &mut deadline, if lifeline.is_some() => lifeline = None,
+                read = self.output.read(&mut buffer), if open => match read? {
+                    0 => open = false,
+                    count => kept.push(&buffer[..count]),
+                },
+            }
+        };
+        // Straight from the pipe: tokio may not have heard yet that it is readable.
+        for _ in 0..LAST_READS {
+            let Ok(count @ 1..) = rustix::io::read(&self.output, &mut buffer[..]) else { break };
+            kept.push(&buffer[..count]);
+        }
+        let exit = match (lifeline, status.code()) {
+            (None, _) => Exit::TimedOut,
+            (_, Some(code)) => Exit::Code(code),
+            (_, None) => Exit::Signal(status.signal().unwrap_or_default()),
+        };
+        Ok(Output { text: kept.into_text(), exit })
+    }
 }
 
 /// The first and last bytes of a stream.
