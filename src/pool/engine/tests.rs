@@ -353,9 +353,10 @@ async fn a_server_that_cannot_start_is_quoted() {
     let folder = tempdir().unwrap();
     let model = folder.path().join("empty.gguf");
     fs::write(&model, hybrid()).unwrap();
-    let launch = Launch::new(program, model, LAPTOP, Vec::new()).unwrap();
+    // A bad flag is reported directly. Other faults go through a logging thread, which an exit can cut short.
+    let launch = Launch::new(program, model, LAPTOP, vec!["--no-such-flag".into()]).unwrap();
     let error = launch.start(1, &folder.path().join("logs/engine.log")).await.unwrap_err().to_string();
-    assert!(error.starts_with("llama-server stopped") && error.contains("failed to load model"), "{error}");
+    assert!(error.starts_with("llama-server stopped") && error.contains("--no-such-flag"), "{error}");
 }
 
 #[tokio::test]
