@@ -9,6 +9,8 @@ mod merge;
 mod repository;
 mod scan;
 mod store;
+#[cfg(test)]
+mod tests;
 mod warm;
 mod worktree;
 

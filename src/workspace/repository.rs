@@ -14,7 +14,7 @@ use anyhow::{Context, Result, ensure};
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use super::scan::read_rules;
-use super::store::{Change, Entry, Kind, Paths, Store, changes, covers, split_paths};
+use super::store::{CACHES, Change, Entry, Kind, Paths, Store, changes, covers, split_paths};
 use super::{Workspace, disk};
 use crate::protocol::Rev;
 
@@ -64,9 +64,10 @@ impl Repository {
         self.resolve("HEAD")
     }
 
-    /// The files in the index, those of submodules too.
+    /// The files in the index, and those of submodules unless one is broken.
     pub fn tracked(&self) -> Result<Paths> {
-        Ok(split_paths(&run(git(&self.root).args(["ls-files", "-z", "--recurse-submodules"]), b"")?).collect())
+        let list = |how| run(git(&self.root).args(["ls-files", "-z", how]), b"");
+        Ok(split_paths(&list("--recurse-submodules").or_else(|_| list("--cached"))?).collect())
     }
 
     /// The folder of packs, if the store can read them.
@@ -94,7 +95,8 @@ impl Workspace {
     pub fn publish(&self, base: &Rev, landings: &[(Rev, String)]) -> Result<Option<String>> {
         let Some(repository) = self.0.repository() else { return Ok(None) };
         let (store, name) = (self.store()?, format!("foxden/{}", self.0.run));
-        let scratch = tempfile::tempdir_in(&self.0.state)?;
+        let caches = self.0.state.join(CACHES);
+        let scratch = std::fs::create_dir_all(&caches).and_then(|()| tempfile::tempdir_in(caches))?;
         let mut branch = Branch {
             repository,
             store: &store,
@@ -139,7 +141,7 @@ impl Branch<'_> {
     fn start(&mut self, base: &Rev) -> Result<()> {
         let (Repository { root, top, .. }, state) = (self.repository, self.store.load(base)?);
         run(&mut self.git(top, &["read-tree", self.tip.as_deref().unwrap_or("--empty")]), b"")?;
-        let clean = line(&mut self.git(top, &["write-tree"]), b"")?;
+        let clean = line(&mut self.git(top, &["write-tree", "--missing-ok"]), b"")?;
         let mut committed = BTreeMap::new();
         for record in split_paths(&run(&mut self.git(root, &["ls-files", "-sz"]), b"")?) {
             let mut halves = record.as_bytes().splitn(2, |&byte| byte == b'\t');
@@ -162,7 +164,7 @@ impl Branch<'_> {
             }
         }
         self.stage(&changes)?;
-        if line(&mut self.git(top, &["write-tree"]), b"")? != clean {
+        if line(&mut self.git(top, &["write-tree", "--missing-ok"]), b"")? != clean {
             self.commit(base, "Record the work that was uncommitted when the run began")?;
         }
         Ok(())
@@ -204,7 +206,7 @@ impl Branch<'_> {
     fn commit(&mut self, rev: &Rev, message: &str) -> Result<()> {
         let top = &self.repository.top;
         let date = format!("@{} +0000", self.store.shared.keep(rev)?.duration_since(UNIX_EPOCH)?.as_secs());
-        let tree = line(&mut self.git(top, &["write-tree"]), b"")?;
+        let tree = line(&mut self.git(top, &["write-tree", "--missing-ok"]), b"")?;
         let mut commit = self.git(top, &["commit-tree", "--no-gpg-sign", &tree]);
         commit.args(self.tip.iter().flat_map(|parent| ["-p", parent]));
         for who in ["AUTHOR", "COMMITTER"] {
@@ -230,6 +232,8 @@ impl Branch<'_> {
 fn git(folder: &Path) -> Command {
     let mut command = Command::new("git");
     command.current_dir(folder).args(SETTINGS.iter().flat_map(|setting| ["-c", setting]));
+    // A partial clone would otherwise fetch what it lacks.
+    command.env("GIT_NO_LAZY_FETCH", "1");
     for name in INHERITED {
         command.env_remove(name);
     }

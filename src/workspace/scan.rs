@@ -86,7 +86,10 @@ impl Scan<'_> {
         let depth = rules.len();
         rules.extend(read_rules(&self.root.join(folder).join(".gitignore"), &user_root.join(folder)));
         for entry in entries {
-            let (name, Ok(meta)) = (entry.file_name(), entry.metadata()) else { continue };
+            let (name, meta) = match entry.metadata() {
+                Err(error) if error.kind() == ErrorKind::NotFound => continue,
+                meta => (entry.file_name(), meta?),
+            };
             let (path, is_dir) = (folder.join(&name), meta.is_dir());
             if name.eq_ignore_ascii_case(".git") || is_dir && entry.path() == self.project.state {
                 continue;

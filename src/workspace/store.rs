@@ -18,7 +18,7 @@ use crate::protocol::Rev;
 /// The folder of the repository that worktrees may read.
 pub const SHARED: &str = "store.git";
 const PRIVATE: &str = "private.git";
-/// The folder of the stat caches. They name objects, so they go when objects do.
+/// The folder of stat caches and scratch files. Caches name objects, so they go when objects do.
 pub const CACHES: &str = "stat";
 /// The entry of a private tree that lists [`State::unseen`].
 const UNSEEN: &str = ".foxden-unseen";
