@@ -20,6 +20,7 @@ const EXCERPT: usize = 4000;
 /// runners out of watch mode.
 const PRELUDE: &str = r#"cache="${TMPDIR:-/tmp}/foxden-python"
 rm -rf "$cache$(pwd -P)"/*
+unset PYTHONDONTWRITEBYTECODE
 export PYTHONPYCACHEPREFIX="$cache" PYTEST_ADDOPTS="-rfEp -o 'cache_dir=$cache/pytest' $PYTEST_ADDOPTS"
 for venv in venv .venv; do [ -e "$venv/bin/python" ] && PATH="$PWD/$venv/bin:$PATH"; done
 [ -e package.json ] && export CI=true
@@ -112,6 +113,9 @@ pub fn interpret(command: &str, output: &Output, root: &Path, timeout: Duration)
         if !cause.is_empty() {
             let room = EXCERPT.saturating_sub(excerpt.len()).max(DETAIL);
             excerpt = format!("{cause}{excerpt}{}", clip(denoise(&text).trim(), room));
+        } else if let Some(crash) = re!(r"(?m)^fatal runtime error: .*|\(signal: [0-9]+, .*").find(&text) {
+            // A crash can garble the line that names its test, or print none.
+            excerpt = format!("A test crashed: {}\n{excerpt}", clip(crash.as_str(), 200));
         }
     }
     let excerpt = excerpt.trim_end().into();

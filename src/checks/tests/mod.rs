@@ -235,6 +235,13 @@ async fn a_timeout_and_a_missing_program_are_said_plainly() {
     assert!(hangs.unwrap().explain().contains("timed out"));
 }
 
+#[test]
+fn a_crash_that_names_no_test_is_not_hidden_by_other_failures() {
+    let output = "running 2 tests\ntest a ... FAILED\n  process didn't exit successfully: `t` (signal: 11, SIGSEGV)\n";
+    let found = report(output, 101);
+    assert!(found.0[0].cut_short && found.explain().contains("SIGSEGV"), "{found:#?}");
+}
+
 fn cargo_report(tests: &[(&str, &str)]) -> Report {
     let lines: String = tests.iter().map(|(name, verdict)| format!("test {name} ... {verdict}\n")).collect();
     let [passed, failed] = ["ok", "FAILED"].map(|wanted| tests.iter().filter(|test| test.1 == wanted).count());
