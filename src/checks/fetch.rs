@@ -129,8 +129,11 @@ impl Plan {
         };
         if step(self.probe, false).await.is_err() {
             step(self.download, true).await?;
-            if let Some(install) = self.install {
-                step(install, false).await?;
+            // pyenv fails a finished install when it cannot update its shims, so the probe has the last word.
+            if let Some(install) = self.install
+                && let Err(error) = step(install, false).await
+            {
+                step(self.probe, false).await.map_err(|_| error)?;
             }
         }
         Ok(())

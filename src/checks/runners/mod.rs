@@ -92,7 +92,7 @@ fn cargo(text: &str) -> Option<Tally> {
     let name =
         |name: &str| re!(r" \(line [0-9]+\)| - (should panic|compile( fail)?)$").replace_all(name, "").into_owned();
     let stopped = text.contains("error: test failed") && !re!(r"error: [0-9]+ targets? failed").is_match(text);
-    let mut tally = Tally { ran, cut_short: stopped || text.contains("(signal: "), ..Tally::default() };
+    let mut tally = Tally { cut_short: stopped || text.contains("(signal: "), ..Tally::default() };
     for verdict in re!(r"(?m)^test (.+?) \.\.\. (ok|FAILED)$").captures_iter(text) {
         match &verdict[2] {
             "ok" => tally.passed.push(name(&verdict[1])),
@@ -108,6 +108,8 @@ fn cargo(text: &str) -> Option<Tally> {
     for crash in re!(r"(?m)^thread '(.+)'.* has overflowed its stack").captures_iter(text) {
         tally.fail(&crash[1], "overflowed its stack: look for endless recursion");
     }
+    // A test program that crashes prints no count.
+    tally.ran = ran.map(|ran| ran.max(tally.named()));
     if broken {
         tally.fail_suite("build", &gather(text, re!(r"(?m)^error(\[E[0-9]+\])?: .*\n(.+\n)*")));
     }
