@@ -51,7 +51,10 @@ pub fn surroundings(blame: &Blame, target: &Target) -> String {
         let called =
             own.is_some_and(|own| own.calls.contains(&other.name)) || mentions(blame.goal, &other.name) && unwritten;
         let builds = is_implicit(other) && other.owner.as_deref().is_some_and(|class| sibling || used(class));
-        if target.part != Part::Function(index) && !other.test && (builds || called || sibling && unwritten) {
+        if target.part != Part::Function(index)
+            && !other.test
+            && (builds || called || sibling && (unwritten || other.range.len() < 120))
+        {
             pieces.push((if builds || called { 2 } else { 4 }, target.file, other.range.clone()));
         }
     }

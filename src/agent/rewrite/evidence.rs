@@ -65,6 +65,9 @@ impl<'a> Clue<'a> {
             | .*\(?(node:|file:)\S+$ | \S+\s\(\S+:\d+:\d+\)$ | \S+:\d+:(\s\w*|\sin\s\S+)?$ | error:\scould\snot | For\smore )"#
         );
         let assertion = self.assertion(project).map(|frame| frame.text.trim());
+        if let Some((assertion, actual)) = assertion.zip(actual(self.detail)) {
+            return format!("{}\nActual value: {}", clip(assertion, 200), clip(&actual, 200));
+        }
         let mut lines: Vec<&str> = assertion.into_iter().collect();
         let marked = self.detail.lines().any(|line| line.starts_with("E  "));
         let relevant =
@@ -80,6 +83,14 @@ impl<'a> Clue<'a> {
         }
         clip(&lines.join("\n"), 400).to_owned()
     }
+}
+
+/// The actual value in one of Node's diffs, which give each element a line and mark the expected ones with `-`.
+fn actual(detail: &str) -> Option<String> {
+    let diff =
+        detail.split_once("+ actual - expected")?.1.lines().skip(1).map(str::trim).skip_while(|line| line.is_empty());
+    let diff = diff.take_while(|line| !line.is_empty() && !line.starts_with("at ") && !line.starts_with("code:"));
+    Some(diff.filter(|line| !line.starts_with("- ")).map(|line| line.trim_start_matches('+').trim()).collect())
 }
 
 fn frames<'a>(project: &'a Project, detail: &str) -> Vec<Frame<'a>> {

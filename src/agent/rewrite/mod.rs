@@ -6,6 +6,7 @@ mod ask;
 mod blame;
 mod context;
 mod evidence;
+mod form;
 mod idiom;
 mod missing;
 mod project;
@@ -17,8 +18,9 @@ mod text;
 
 use std::path::Path;
 
-pub use ask::{Ask, Form, Turn};
+pub use ask::{Ask, Turn};
 pub use blame::Suspect;
+pub use form::Form;
 pub use reply::{Edit, Unusable};
 
 use crate::protocol::Report;

@@ -143,8 +143,10 @@ fn replacement(file: &File, old: &Function, draft: &File, new: &Function) -> Str
         );
     }
     // `function f() {}` cannot stand where a method or a property did, so there only the body moves.
-    let form =
-        |header: &str| ["function", "=>"].map(|mark| mentions(header, mark) || mark == "=>" && header.contains(mark));
+    let form = |header: &str| {
+        let bound = header.split('(').next().is_some_and(|name| name.contains(['=', ':']));
+        (bound, mentions(header, "function"), header.trim_end().ends_with("=>"))
+    };
     let opens = new_header.matches('{').count();
     match code.match_indices('{').nth(opens) {
         Some((brace, _))
