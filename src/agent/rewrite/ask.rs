@@ -4,7 +4,7 @@
 
 use super::blame::{Blame, Part, Target};
 use super::context;
-use super::form::{Form, Subject};
+use super::form::{Form, Hint, Subject};
 use super::idiom::Idiom;
 use super::project::File;
 
@@ -38,6 +38,8 @@ pub struct Ask {
     pub form: Form,
     pub(super) file: File,
     pub(super) part: Part,
+    /// The names of all the suspects.
+    pub(super) suspects: Vec<String>,
     pub(super) goal: String,
     pub(super) examples: String,
 }
@@ -49,7 +51,9 @@ impl Ask {
         let language = file.language;
         let (form, round) = Form::pick(file, &target.part, turn);
         let traced = blame.against(target).flat_map(|clue| clue.frames.first()).find(|frame| frame.file == target.file);
-        let Subject { title, code, head } = Subject::new(file, &target.part, form, round, traced.map(|frame| frame.at));
+        let failure = blame.against(target).next().map(|clue| context::plain(&clue.summary(blame.project)));
+        let hint = Hint { failure: failure.as_deref().unwrap_or_default(), line: traced.map(|frame| frame.at) };
+        let Subject { title, code, head } = Subject::new(file, &target.part, form, round, &hint);
 
         let fenced = |code: &str| format!("```{}\n{}\n```", language.fence, code.trim_end());
         let section = |label: &str, code: &str| match code {
@@ -62,7 +66,6 @@ impl Ask {
             prompt += &format!("{goal}\n\n");
         }
         prompt += &section("These tests must pass:", &examples);
-        let failure = blame.against(target).next().map(|clue| context::plain(&clue.summary(blame.project)));
         prompt += &match (form, failure) {
             (Form::Write | Form::Steps, _) if code.is_empty() => format!("Write {title} in {}.", language.name),
             (Form::Write | Form::Steps, _) => format!("Complete {title}:\n{}", fenced(&code)),
@@ -95,6 +98,7 @@ impl Ask {
             form,
             file: file.clone(),
             part: target.part.clone(),
+            suspects: blame.suspects().into_iter().map(|suspect| suspect.name).collect(),
             goal,
             examples,
         })

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::evidence::{Clue, Frame};
 use super::project::{File, Id, Project, is_implicit};
-use super::text::{line_start, mentions, regex, squash, words};
+use super::text::{line_start, mentions, pitfalls, regex, squash, words};
 use super::{Fault, missing};
 use crate::code::{Function, syntax_errors};
 use crate::protocol::Report;
@@ -240,9 +240,8 @@ fn explain(project: &Project, goal: &str, clue: &Clue) -> Weights {
         return Weights::from([(span(project, frame.file, frame.at), 1.0)]);
     }
 
-    let assertion = clue.assertion(project);
     let mut start = clue.test.map_or_else(Vec::new, |test| uses(project, test));
-    if let Some(frame) = assertion.filter(|frame| !regex!(r"\b(import|use|require)\b").is_match(frame.text)) {
+    if let Some(frame) = clue.assertion(project) {
         start.extend(words(frame.text).flat_map(|name| project.resolve(name, frame.file)).map(|id| (id, 1.5)));
     }
     let mut weights = Weights::new();
@@ -344,5 +343,7 @@ fn prior(project: &Project, goal: &str, target: &Target, passes: &BTreeMap<Id, f
     let function = &file.outline.functions[index];
     let builds = is_implicit(function) || function.name == "new" || function.name.starts_with("New");
     let passes = passes.get(&(target.file, index)).unwrap_or(&0.0);
-    general * factor(builds, 0.2) * factor(is_stub(&file.source, function), 10.0) / (1.0 + passes).sqrt()
+    let only_glue = pitfalls(&file.source[function.body.clone()]) == 0 && !function.calls.is_empty();
+    general * factor(builds, 0.2) * factor(only_glue, 0.6) * factor(is_stub(&file.source, function), 10.0)
+        / (1.0 + passes).sqrt()
 }

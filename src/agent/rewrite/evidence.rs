@@ -53,7 +53,12 @@ impl<'a> Clue<'a> {
         let in_test = |frame: &&Frame| frame.function.map_or(project.files[frame.file].test, |id| project.is_test(id));
         // Some runners also point at the line that declares the test.
         let declares = |frame: &&Frame| regex!(r"^\s*(test|it|describe)\b[.(]").is_match(frame.text);
-        self.frames.iter().filter(in_test).min_by_key(|frame| (declares(frame), frame.function != self.test))
+        let imports = |frame: &&Frame| regex!(r"^\s*(from|import|use) |= require\(").is_match(frame.text);
+        self.frames
+            .iter()
+            .filter(in_test)
+            .filter(|frame| !imports(frame))
+            .min_by_key(|frame| (declares(frame), frame.function != self.test))
     }
 
     /// The failed assertion and its message, without the trace and the runner's decoration.
@@ -62,6 +67,7 @@ impl<'a> Clue<'a> {
             r#"(?x)^( [\W_]*$ | Traceback | File\s" | at\s | (FAIL|ERROR):\s | ---\sFAIL | ----\s | ___ | not\sok | \#\s | thread\s'
             | note: | stack\sbacktrace | [?]\s | \+\sactual | First\s(diff|extra) | Compiling | -->  | self\s= | def\s | [✖✔]
             | (duration_ms|location|failureType|type|code|name|operator|stack|generatedMessage|diff):  | error:\s\|
+            | It\sexited | error:\saborting | assertion\s`left.*failed$ | ImportError:\sFailed\sto\simport\stest
             | .*\(?(node:|file:)\S+$ | \S+\s\(\S+:\d+:\d+\)$ | \S+:\d+:(\s\w*|\sin\s\S+)?$ | error:\scould\snot | For\smore )"#
         );
         let assertion = self.assertion(project).map(|frame| frame.text.trim());

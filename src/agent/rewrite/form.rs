@@ -11,7 +11,7 @@ use super::blame::{Part, is_stub};
 use super::context::lines;
 use super::idiom::Idiom;
 use super::project::File;
-use super::text::{indent_at, indent_unit, line_start, regex};
+use super::text::{indent_at, indent_unit, line_start, mentions, pitfalls, regex};
 use crate::code::Function;
 
 /// A way of asking.
@@ -58,6 +58,14 @@ impl Form {
     }
 }
 
+/// What a failure says about where in a function the fault is.
+pub struct Hint<'a> {
+    /// The assertion and its message.
+    pub failure: &'a str,
+    /// The offset of the line that raised the error.
+    pub line: Option<usize>,
+}
+
 /// The code asked for, as one form presents it.
 pub struct Subject {
     /// What to call it in a sentence.
@@ -69,8 +77,8 @@ pub struct Subject {
 }
 
 impl Subject {
-    /// `round` counts earlier uses of `form`. `traced` is the offset of a line that a failure points at.
-    pub fn new(file: &File, part: &Part, form: Form, round: usize, traced: Option<usize>) -> Self {
+    /// `round` counts earlier uses of `form`.
+    pub fn new(file: &File, part: &Part, form: Form, round: usize, hint: &Hint) -> Self {
         let title = |name: &str, owner: &Option<String>| match owner {
             Some(owner) => format!("the method `{name}` of `{owner}`"),
             None => format!("the function `{name}`"),
@@ -84,7 +92,7 @@ impl Subject {
                 let depth =
                     [indent_at(&file.source, function.range.start), indent_unit(&file.source).unwrap_or("    ")]
                         .concat();
-                let blanks = blanks(file, function, traced);
+                let blanks = blanks(file, function, hint);
                 let (code, head) = match (form, blanks.get(round % blanks.len().max(1))) {
                     (Form::Blank, Some(blank)) => {
                         let rest = &file.source[blank.end..function.range.end];
@@ -101,7 +109,7 @@ impl Subject {
                 let declare = Idiom::of(file.language).declare[usize::from(owner.is_some())];
                 // A Go method's receiver comes before its name.
                 let name_next = owner.is_none() || file.language.name != "Go";
-                let head = format!("{declare}{}(", if name_next { name } else { "" });
+                let head = format!("{declare}{}", if name_next { name } else { "(" });
                 Self { title: title(name, owner), code: String::new(), head }
             }
             Part::Item(index) => {
@@ -117,20 +125,20 @@ impl Subject {
 }
 
 /// The expressions of a function that could be hidden, one a line, those with the most to get wrong first.
-fn blanks(file: &File, function: &Function, traced: Option<usize>) -> Vec<Range<usize>> {
+fn blanks(file: &File, function: &Function, hint: &Hint) -> Vec<Range<usize>> {
     let statement = regex!(
         r"(?m)^[ \t]*(?:\} )?(?:(?:else if|elif|if|while|return)\b|for [^;\n]+? in\b|for\b|[^=#/\n]+? [-+*/:]?=) (.+?)(?::|;| \{)?$"
-    );
-    let slips = regex!(
-        r" (?:[<>]=?|[!=]==?|[-+*%]|//?|and|or|&&|\|\|) |\bnot |\.\.|\b(?:\d+|min|max|end|True|False|true|false)\b"
     );
     let start = function.body.start;
     let found = statement.captures_iter(&file.source[function.body.clone()]).filter_map(|found| found.get(1));
     let mut blanks: Vec<_> = found.filter(|value| !value.as_str().ends_with(['(', '[', '{', ','])).collect();
     blanks.sort_by_key(|value| {
-        let compares = regex!(r" [<>]=? ").is_match(value.as_str());
-        let pointed_at = traced == Some(line_start(&file.source, start + value.start()));
-        Reverse((pointed_at, slips.find_iter(value.as_str()).count() + usize::from(compares)))
+        // A test that fails on the very number that a line compares with has found a boundary.
+        let on_boundary = regex!(r" [<>]=? (\d\d+|[2-9])\b")
+            .captures(value.as_str())
+            .is_some_and(|bound| mentions(hint.failure, &bound[1]));
+        let pointed_at = hint.line == Some(line_start(&file.source, start + value.start()));
+        Reverse((pointed_at, on_boundary, pitfalls(value.as_str())))
     });
     blanks.into_iter().map(|value| start + value.start()..start + value.end()).collect()
 }

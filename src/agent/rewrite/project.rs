@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, Path};
 
 use super::text::{mentions, regex, words};
-use crate::code::{Function, Language, Outline, outline};
+use crate::checks::is_test;
+use crate::code::{Function, Item, Language, Outline, outline};
 use crate::protocol::Report;
 
 /// Larger files are generated or vendored.
@@ -41,6 +42,14 @@ impl File {
         self.path.rsplit('/').next().is_some_and(|name| mentions(text, name))
     }
 
+    /// Whether it declares or imports `name`.
+    pub fn defines(&self, name: &str) -> bool {
+        let brings = |item: &Item| {
+            item.name.as_deref() == Some(name) || item.import && mentions(&self.source[item.range.clone()], name)
+        };
+        self.outline.items.iter().any(brings) || self.outline.functions.iter().any(|function| function.name == name)
+    }
+
     /// Where its inline tests start, or else its end. Found in the text, since the file may not parse.
     pub fn code_end(&self) -> usize {
         let tests = regex!(r"(?m)^#\[cfg\(test\)\]\s*mod \w+\s*\{|^#\[test\]").find(&self.source);
@@ -65,11 +74,8 @@ impl Project {
         walk.require_git(false).parents(false).max_filesize(Some(MAX_FILE)).sort_by_file_name(Ord::cmp);
         walk.filter_entry(|entry| !FOREIGN.iter().any(|name| entry.file_name() == *name));
         let file = |path: &str, source: String| {
-            let test = regex!(
-                r"(^|/)(tests?|__tests__|spec|testdata)/|(^|/)(test_[^/]*|tests?\.\w+|conftest\.py)$|[._](test|spec)s?\.\w+$"
-            );
             let language = Language::of(Path::new(path))?;
-            Some(File { path: path.into(), source, language, outline: Outline::default(), test: test.is_match(path) })
+            Some(File { path: path.into(), source, language, outline: Outline::default(), test: is_test(path) })
         };
         let found = walk.build().flatten().filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file()));
         let sources = found.filter(|entry| Language::of(entry.path()).is_some() && readable(entry.path()));

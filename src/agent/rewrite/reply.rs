@@ -3,9 +3,10 @@
 use std::path::Path;
 
 use super::ask::Ask;
+use super::blame::Part;
 use super::splice;
 use super::text::{line_start, mentions, regex};
-use crate::code::{outline, syntax_errors};
+use crate::code::{Function, outline, syntax_errors};
 
 /// A replacement in one file, whose line ends are taken to be LF.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,6 +34,9 @@ pub enum Unusable {
     /// It would drop a definition or change a test.
     #[error("the reply would remove other code or change a test")]
     Destructive,
+    /// It stops calling a suspect, which would hide that one's fault from the tests and leave it for other callers.
+    #[error("the reply works around another function instead of calling it")]
+    Bypass,
     /// It answers a test's input with that test's expected value.
     #[error("the reply hard-codes a test's answer")]
     HardCoded,
@@ -69,11 +73,23 @@ impl Ask {
         if !kept {
             return Err(Unusable::Destructive);
         }
+        if self.bypasses(&now) {
+            return Err(Unusable::Bypass);
+        }
         let (old, new) = difference(before, after);
         if self.hard_codes(new) {
             return Err(Unusable::HardCoded);
         }
         Ok(Edit { path: self.file.path.clone(), old: old.into(), new: new.into() })
+    }
+
+    /// Whether the rewritten function drops a call to another suspect and takes up no other function of its file.
+    fn bypasses(&self, now: &[Function]) -> bool {
+        let Part::Function(index) = self.part else { return false };
+        let old = &self.file.outline.functions[index];
+        let Some(new) = now.iter().find(|new| (&new.name, &new.owner) == (&old.name, &old.owner)) else { return false };
+        let drops = old.calls.difference(&new.names).any(|name| *name != old.name && self.suspects.contains(name));
+        drops && !new.calls.difference(&old.calls).any(|name| self.file.defines(name))
     }
 
     /// The code without comments, and without the blanks that mean nothing in its language.

@@ -190,20 +190,13 @@ fn exported(file: &File, part: &Part, source: String) -> String {
 
 /// The imports, top-level items and methods of `draft` that `code` needs and `file` lacks.
 fn needs(file: &File, draft: &File, name: &str, code: &str, depth: &str) -> (Vec<String>, String, String) {
-    let defined = |name: &str| {
-        let imported =
-            file.outline.items.iter().any(|item| item.import && mentions(&file.source[item.range.clone()], name));
-        imported
-            || file.outline.items.iter().any(|item| item.name.as_deref() == Some(name))
-            || file.outline.functions.iter().any(|function| function.name == name)
-    };
     let (mut items, mut methods, mut taken) = (String::new(), String::new(), vec![name]);
     let gap = if file.language.indented { "\n\n\n" } else { "\n\n" };
     // A helper may need another.
     for _ in 0..3 {
         let user = format!("{code}{items}{methods}");
         let mut wanted = |name| {
-            mentions(&user, name) && !defined(name) && !taken.contains(&name) && {
+            mentions(&user, name) && !file.defines(name) && !taken.contains(&name) && {
                 taken.push(name);
                 true
             }
@@ -227,7 +220,7 @@ fn needs(file: &File, draft: &File, name: &str, code: &str, depth: &str) -> (Vec
     }
     let user = format!("{code}{items}{methods}");
     let offered = draft.outline.items.iter().filter(|item| item.import).map(|item| &draft.source[item.range.clone()]);
-    let brings = |word: &str| mentions(&user, word) && !defined(word) && !is_local(&user, word);
+    let brings = |word: &str| mentions(&user, word) && !file.defines(word) && !is_local(&user, word);
     let offered = offered.filter(|import| file.language.name != "Go" && !mentions(import, name));
     let keyword = |word: &&str| matches!(*word, "import" | "from" | "as" | "use" | "const" | "std" | "self");
     let mut imports: Vec<String> =

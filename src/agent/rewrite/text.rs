@@ -33,6 +33,13 @@ pub fn squash(text: &str) -> String {
     text.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
 
+/// How many operators, bounds and extremes `code` has: the things that are usually what is wrong.
+pub fn pitfalls(code: &str) -> usize {
+    let pitfall =
+        regex!(r" ([<>]=?|[!=]==?|[-+*%]=?|//?|and|or|&&|\|\|) |\.\.|\b(not|[01]|min|max|end|(?i:true|false))\b");
+    pitfall.find_iter(code).count()
+}
+
 /// At most `limit` bytes of `text`, in whole lines if there are several.
 pub fn clip(text: &str, limit: usize) -> &str {
     let head = &text[..text.floor_char_boundary(limit)];

@@ -23,6 +23,16 @@ fn the_write_form_shows_the_doc_and_hides_the_faulty_body() {
 }
 
 #[test]
+fn the_blank_form_hides_first_the_boundary_that_a_test_fails_on() {
+    let code = "def fee(n):\n    cost = n * 2 + 1\n    if n > 50:\n        return 0\n    return cost\n";
+    let files = [("m.py", code), ("test_m.py", "def test_a():\n    assert fee(50) == 0\n")];
+    let project = Fixture::new("", &files).failing(&[("test_a", "test_m.py:2: in test_a")]);
+    let ask = project.ask(Turn { attempt: 2, ..Turn::default() });
+    assert!(ask.prompt.contains("    if ___:\n        return 0"), "{}", ask.prompt);
+    assert!(ask.prefill.ends_with("+ 1\n    if"), "{}", ask.prefill);
+}
+
+#[test]
 fn a_task_is_asked_only_about_its_own_tests() {
     let project = layers("").failing(&[("test_one", ""), ("test_three", "")]);
     let tests = ["test_three".to_owned()];

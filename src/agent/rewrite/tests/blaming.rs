@@ -10,7 +10,7 @@ fn blames_the_callee_that_failing_tests_share() {
 fn passing_tests_clear_a_callee() {
     let suspects = locate(layers("").dir.path(), &|_| true, "", &layers("").failing(&[("test_two", "")]).report);
     assert_eq!((&*suspects[0].name, &suspects[0].tests), ("outer", &vec!["test_two".to_owned()]));
-    assert!(suspects[0].share > 0.65, "{suspects:?}");
+    assert!(suspects[0].share > 0.6, "{suspects:?}");
 }
 
 #[test]

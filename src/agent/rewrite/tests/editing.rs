@@ -112,6 +112,15 @@ fn refuses_to_answer_a_test_from_a_table() {
 }
 
 #[test]
+fn a_caller_may_not_work_around_a_suspect() {
+    let project = layers("").failing(&[("test_two", "")]);
+    let mut asks = (0..8).map(|sample| project.ask(Turn { sample, ..Turn::default() }));
+    let ask = asks.find(|ask| ask.name() == "outer").unwrap();
+    assert_eq!(ask.edit("def outer(x):\n    return x * 2 + 1"), Err(Unusable::Bypass));
+    assert!(ask.edit("def outer(x):\n    return inner(x) - 4").is_ok());
+}
+
+#[test]
 fn any_jumble_of_code_gives_an_edit_that_applies_or_a_reason() {
     let pieces = [
         "```\n",
