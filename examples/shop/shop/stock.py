@@ -6,6 +6,6 @@ def can_sell(stock, name, quantity):
     return stock.get(name, 0) >= quantity
 
 
-def sold_out(stock):
-    """Return a sorted list of the names in the dict whose count is 0."""
+def sold_out(counts):
+    """Return the sorted names of the products whose count == 0."""
     raise NotImplementedError

@@ -93,7 +93,7 @@ impl Ask {
             prefill,
             stop: ["\n```\n"].into_iter().chain(demonstrations).map(str::to_owned).collect(),
             // The model's best guess first, then variety.
-            temperature: if round == 0 { 0.2 } else { 0.8 },
+            temperature: if round == 0 { 0.2 } else { 0.9 },
             max_tokens: 280 + length as u64 / 2,
             form,
             file: file.clone(),
@@ -119,6 +119,8 @@ impl Ask {
 fn choose<'a>(ranking: &'a [(Target, f64)], turn: Turn) -> Option<&'a Target> {
     // Irrational strides cover the range from 0 to 1 evenly for any number of racers and samples.
     let mut left = (f64::from(turn.attempt) * 0.618 + f64::from(turn.sample) * 0.414).fract();
+    // The long shots wait for a racer's later samples.
+    left *= (0.75 + f64::from(turn.sample) * 0.15).min(1.0);
     let chosen = ranking.iter().find(|(_, share)| {
         left -= share;
         left < 0.0

@@ -35,15 +35,15 @@ impl Form {
     /// The form for this turn, and how many earlier turns had it.
     pub(super) fn pick(file: &File, part: &Part, turn: Turn) -> (Self, usize) {
         use Form::*;
-        // Four racers walk a list in order. Its length is odd, so that any other number of them covers it too.
+        // Four racers walk a list in order. Its length is odd, so that a lone agent comes to every entry too.
         let forms: &[Self] = match part {
             Part::Function(index) => match &file.outline.functions[*index] {
-                function if is_stub(&file.source, function) => &[Write, Steps, Write],
+                function if is_stub(&file.source, function) => &[Write, Steps, Write, Steps, Steps],
                 function if !file.source[function.body.clone()].starts_with(['{', '\n']) => &[Write, Repair, Explain],
                 function => {
                     match file.source[function.body.clone()].lines().filter(|line| line.trim().len() > 1).count() {
                         0..=2 => &[Write, Guard, Repair, Steps, Guard, Write, Explain, Write, Steps],
-                        3..=12 => &[Write, Guard, Blank, Blank, Guard, Steps, Repair, Blank, Blank, Explain, Write],
+                        3..=12 => &[Write, Guard, Blank, Steps, Guard, Write, Blank, Repair, Steps, Blank, Explain],
                         _ => &[Blank, Guard, Repair, Blank, Guard, Write, Blank, Explain, Blank],
                     }
                 }
@@ -140,5 +140,7 @@ fn blanks(file: &File, function: &Function, hint: &Hint) -> Vec<Range<usize>> {
         let pointed_at = hint.line == Some(line_start(&file.source, start + value.start()));
         Reverse((pointed_at, on_boundary, pitfalls(value.as_str())))
     });
-    blanks.into_iter().map(|value| start + value.start()..start + value.end()).collect()
+    // The left side of a lone comparison is seldom the fault, and a model that must guess it often guesses wrong.
+    let given = |value: &str| regex!(r"^(\(?[\w.]+ )[<>]=? [^ ]+$").captures(value).map_or(0, |found| found[1].len());
+    blanks.into_iter().map(|value| start + value.start() + given(value.as_str())..start + value.end()).collect()
 }

@@ -9,6 +9,7 @@ mod evidence;
 mod form;
 mod idiom;
 mod missing;
+mod needs;
 mod project;
 mod reply;
 mod splice;

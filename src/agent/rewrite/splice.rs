@@ -5,9 +5,10 @@ use std::path::Path;
 
 use super::blame::{Part, is_stub};
 use super::idiom::Idiom;
+use super::needs;
 use super::project::File;
 use super::reply::Unusable;
-use super::text::{dedent, indent, indent_at, indent_unit, line_start, mentions, regex, reindent, words};
+use super::text::{dedent, indent, indent_at, indent_unit, mentions, regex, reindent};
 use crate::code::{Function, outline, syntax_errors};
 
 /// The text of `file` once `block` has replaced `part`.
@@ -34,7 +35,12 @@ pub fn apply(file: &File, part: &Part, block: &str) -> Result<String, Unusable> 
             (at..at, code, draft)
         }
     };
-    let (imports, items, methods) = needs(file, &draft, name, &code, indent_at(&file.source, range.start));
+    let (methods, items) = needs::helpers(file, &draft, name, &code);
+    let depth = indent_at(&file.source, range.start);
+    let methods: String =
+        methods.iter().map(|method| format!("\n\n{depth}{}", moved(file, &draft, method, depth))).collect();
+    let items: String = items.iter().flat_map(|item| [item, gap(file)]).collect();
+    let imports = needs::imports(file, &draft, name, &format!("{code}{methods}\n{items}"));
     // From the end backwards, so that the earlier offsets hold.
     let mut source = file.source.clone();
     source.replace_range(range.clone(), &(code + &methods));
@@ -53,7 +59,12 @@ pub fn apply(file: &File, part: &Part, block: &str) -> Result<String, Unusable> 
     if !items.is_empty() {
         source.insert_str(if range.is_empty() && top == range.start { source.len() } else { top }, &items);
     }
-    Ok(exported(file, part, with_imports(file, source, imports)))
+    Ok(exported(file, part, needs::with_imports(file, source, imports)))
+}
+
+/// What separates top-level definitions.
+fn gap(file: &File) -> &'static str {
+    if file.language.indented { "\n\n\n" } else { "\n\n" }
 }
 
 /// `source` as a file like `like`.
@@ -169,7 +180,7 @@ fn addition(file: &File, draft: &File, new: &Function, owner: &Option<String>) -
     } else if file.language.keyword == "function" && owner.is_none() && !file.source.contains("exports") {
         code = qualified("export ", &code);
     }
-    let gap = if file.language.indented && owner.is_none() { "\n\n\n" } else { "\n\n" };
+    let gap = if owner.is_none() { gap(file) } else { "\n\n" };
     let end = file.source[..file.code_end()].trim_end().len();
     let at = last.filter(|last| indent_at(&file.source, last.range.start) == depth).map_or(end, |last| last.range.end);
     (at, if at == 0 { code + "\n" } else { format!("{gap}{depth}{code}") })
@@ -186,98 +197,6 @@ fn exported(file: &File, part: &Part, source: String) -> String {
         }
         _ => source,
     }
-}
-
-/// The imports, top-level items and methods of `draft` that `code` needs and `file` lacks.
-fn needs(file: &File, draft: &File, name: &str, code: &str, depth: &str) -> (Vec<String>, String, String) {
-    let (mut items, mut methods, mut taken) = (String::new(), String::new(), vec![name]);
-    let gap = if file.language.indented { "\n\n\n" } else { "\n\n" };
-    // A helper may need another.
-    for _ in 0..3 {
-        let user = format!("{code}{items}{methods}");
-        let mut wanted = |name| {
-            mentions(&user, name) && !file.defines(name) && !taken.contains(&name) && {
-                taken.push(name);
-                true
-            }
-        };
-        for function in &draft.outline.functions {
-            let method = function.owner.is_some() || function.names.contains("self");
-            if method && !function.test && wanted(&function.name) {
-                methods += &format!("\n\n{depth}{}", moved(file, draft, function, depth));
-            }
-        }
-        for item in &draft.outline.items {
-            let text = &draft.source[item.range.clone()];
-            // An example such as `result = f(1)` is no helper, even if `f` has a variable of that name.
-            if !item.test
-                && !mentions(text, name)
-                && item.name.as_deref().is_some_and(|name| name != "_" && !is_local(&user, name) && wanted(name))
-            {
-                items += &format!("{text}{gap}");
-            }
-        }
-    }
-    let user = format!("{code}{items}{methods}");
-    let offered = draft.outline.items.iter().filter(|item| item.import).map(|item| &draft.source[item.range.clone()]);
-    let brings = |word: &str| mentions(&user, word) && !file.defines(word) && !is_local(&user, word);
-    let offered = offered.filter(|import| file.language.name != "Go" && !mentions(import, name));
-    let keyword = |word: &&str| matches!(*word, "import" | "from" | "as" | "use" | "const" | "std" | "self");
-    let mut imports: Vec<String> =
-        offered.filter(|import| words(import).filter(|word| !keyword(word)).any(brings)).map(str::to_owned).collect();
-    for (template, usages) in Idiom::of(file.language).imports {
-        for usage in usages.split(' ') {
-            let word = &usage[..usage.len() - 1];
-            let bare = user
-                .match_indices(usage)
-                .any(|(at, _)| !user[..at].ends_with(|c: char| c.is_alphanumeric() || "_.:".contains(c)));
-            if bare && brings(word) && !imports.iter().any(|import| mentions(import, word)) {
-                imports.push(template.replace("{}", word));
-            }
-        }
-    }
-    (imports, items, methods)
-}
-
-/// Whether `code` binds `name` itself: as a parameter, a variable or an import.
-fn is_local(code: &str, name: &str) -> bool {
-    let binding =
-        regex!(r"(?m)\b(?:for|let|mut|const|var|as) (\w+)|^\s*(\w+) :?= |^\s*(?:from \S+ )?(?:import|use) (.*)");
-    let mut bound = binding.captures_iter(code).filter_map(|found| found.iter().skip(1).flatten().next());
-    let parameters =
-        code.trim_start().lines().next().and_then(|line| line.split_once('(')).map_or("", |(_, rest)| rest);
-    let parameter = parameters.split(',').any(|parameter| words(parameter).next() == Some(name));
-    parameter
-        || bound.any(|names| {
-            mentions(names.as_str(), name) && !code[line_start(code, names.start())..].starts_with(char::is_alphabetic)
-        })
-}
-
-/// `source` with `imports` after its own, and without those that Go would now reject as unused.
-fn with_imports(file: &File, mut source: String, imports: Vec<String>) -> String {
-    if !imports.is_empty() {
-        let is_doc = |range: &Range<usize>| {
-            file.source[range.clone()].starts_with(['"', '\'']) || file.source[range.clone()].starts_with("#!")
-        };
-        let last = file.outline.items.iter().take_while(|item| item.import || is_doc(&item.range)).last();
-        let header = regex!(r"^(#!.*\n|//!.*\n)*").find(&source).map_or(0, |header| header.end());
-        match last {
-            Some(item) => source.insert_str(
-                item.range.end,
-                &format!("{}{}", if item.import { "\n" } else { "\n\n" }, imports.join("\n")),
-            ),
-            None => source.insert_str(header, &format!("{}\n\n", imports.join("\n"))),
-        }
-    }
-    if file.language.name != "Go" {
-        return source;
-    }
-    let used = |source: &str, package: &str| mentions(source, &format!("{package}."));
-    let import = regex!(r#"(?m)^(?:import |\t)"(?:\w+/)*(\w+)"\n"#);
-    let pruned = import.replace_all(&source, |found: &regex::Captures| {
-        if used(&file.source, &found[1]) && !used(&source, &found[1]) { String::new() } else { found[0].to_owned() }
-    });
-    pruned.into_owned()
 }
 
 /// The text of `file` with `block` for the bytes in `range`, but for any tests that it echoes.

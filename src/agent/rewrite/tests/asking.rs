@@ -28,8 +28,8 @@ fn the_blank_form_hides_first_the_boundary_that_a_test_fails_on() {
     let files = [("m.py", code), ("test_m.py", "def test_a():\n    assert fee(50) == 0\n")];
     let project = Fixture::new("", &files).failing(&[("test_a", "test_m.py:2: in test_a")]);
     let ask = project.ask(Turn { attempt: 2, ..Turn::default() });
-    assert!(ask.prompt.contains("    if ___:\n        return 0"), "{}", ask.prompt);
-    assert!(ask.prefill.ends_with("+ 1\n    if"), "{}", ask.prefill);
+    assert!(ask.prompt.contains("    if n ___:\n        return 0"), "{}", ask.prompt);
+    assert!(ask.prefill.ends_with("+ 1\n    if n"), "{}", ask.prefill);
 }
 
 #[test]
