@@ -1,2 +1,5 @@
-//! x
-fn main() {}
+//! The `foxden` program.
+
+fn main() -> std::process::ExitCode {
+    foxden::cli::main()
+}

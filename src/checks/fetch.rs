@@ -94,7 +94,7 @@ for line in sys.argv[1:]:
 /// Whether a change to `path` can change what [`fetch`] must get.
 pub fn is_manifest(path: &str) -> bool {
     re!(r"(?x) (^|/) (Cargo\.(toml|lock) | go\.(mod|sum) | package(-lock)?\.json | pnpm-lock\.yaml | yarn\.lock
-        | pyproject\.toml | [^/]*requirements[^/]*\.txt) $")
+        | pyproject\.toml | [^/]*requirements[^/]*\.txt | \.npmrc | \.yarnrc(\.yml)? | \.cargo/config(\.toml)?) $")
     .is_match(path)
 }
 

@@ -1,9 +1,12 @@
 //! Settings, where they come from, and which of them a project may set without the user's trust.
 
 mod dirs;
+mod load;
 mod settings;
+pub mod trust;
 
 pub use dirs::{Dirs, digest};
+pub use load::{Layer, MAX_AGENTS, Project, read_text, read_toml, variable};
 pub use settings::{
     AgentSettings, Config, Consensus, Container, EngineSettings, Mode, Retry, Runtime, Safety, Secret, Style,
     SwarmSettings, Thinking,

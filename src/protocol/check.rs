@@ -17,7 +17,7 @@ pub struct Check {
 pub struct CheckResult {
     /// The [`Check::command`] that ran.
     pub command: String,
-    /// Whether it exited with 0.
+    /// Whether it exited with 0 and reported no failure.
     pub ok: bool,
     /// How many tests ran, if the output is a known test runner's.
     pub tests_run: Option<u32>,

@@ -100,6 +100,14 @@ pub struct Usage {
     pub completion: u64,
 }
 
+impl std::ops::AddAssign for Usage {
+    fn add_assign(&mut self, other: Self) {
+        self.prompt += other.prompt;
+        self.completion += other.completion;
+        self.cached = other.cached.map(|cached| cached + self.cached.unwrap_or(0)).or(self.cached);
+    }
+}
+
 /// A model's request to run a tool.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ToolCall {

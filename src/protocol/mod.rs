@@ -3,9 +3,19 @@
 //! Whatever is serialisable here can end up in the journal, so its shape is part of the store's format.
 
 mod check;
+mod command;
+mod event;
 mod message;
+mod plan;
 mod rev;
+mod summary;
+mod work;
 
 pub use check::{Check, CheckResult, Failure, Report};
+pub use command::{Answer, Command, Question};
+pub use event::{Charter, Effect, Entry, Event, Shape, ToolResult};
 pub use message::{Delta, Finish, Image, Message, Reasoning, Reply, ToolCall, ToolSpec, Usage};
+pub use plan::{Bar, MAX_TASKS, Plan, Task, covers};
 pub use rev::{FileChange, Rev};
+pub use summary::{Halt, Summary, TaskSummary, Verdict};
+pub use work::{Assignment, Change, Duty, Judge, Outcome, Seen, Span, Stop, Vote};

@@ -167,9 +167,10 @@ impl Guard {
             || self.rules.private.iter().any(|path| in_project.starts_with(path))
     }
 
-    /// Whether `allowed_paths` admits a file that a walk found.
-    pub fn allows(&self, relative: &Path) -> bool {
-        self.rules.allowed.covers(relative.strip_prefix(".").unwrap_or(relative))
+    /// Whether a file that a walk found, by its full path or from the root, is allowed and not denied.
+    pub fn allows(&self, path: &Path) -> bool {
+        let relative = path.strip_prefix(&self.root).or_else(|_| path.strip_prefix(".")).unwrap_or(path);
+        self.rules.allowed.covers(relative) && !self.denies(relative)
     }
 
     /// The keys in the project's `.env` files, for a [`Masker`](super::Masker): history and logs may hold copies.

@@ -1,3 +1,30 @@
-//! Tools.
+//! What an agent can do, and the one gate that every call passes.
+//!
+//! A tool is an argument struct, whose doc comments are its schema, and one function. It reaches files and processes
+//! only through the [`Call`] that it is handed, which is where role, scope, mode, sandbox and journal apply.
 
+mod audit;
+mod commons;
+mod consent;
+mod files;
+mod gate;
+mod knowledge;
+mod registry;
+mod scopes;
+mod search;
+mod shell;
+mod site;
 pub mod text;
+mod toolbox;
+mod turn;
+
+pub use commons::Commons;
+pub use consent::Consent;
+use gate::Call;
+pub use gate::{Gate, Order, Permit, clip};
+pub use knowledge::WORKING_MEMORY;
+use registry::Tool;
+pub use registry::{Listing, listed, spec};
+pub use scopes::Scopes;
+pub use site::Site;
+pub use toolbox::Toolbox;

@@ -69,6 +69,11 @@ impl Workspace {
         Ok(worktree)
     }
 
+    /// Removes the worktree `name`, if there is one, after saving its work.
+    pub fn remove_worktree(&self, name: &str) -> Result<()> {
+        self.locate(file_name(name)).remove()
+    }
+
     /// Removes every worktree of the run, each after saving its work. One that cannot be saved stays.
     pub fn clear(&self) -> Result<()> {
         let homes = fs::read_dir(self.homes()).into_iter().flatten().flatten();

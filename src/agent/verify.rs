@@ -1,0 +1,191 @@
+//! Only the harness says done: runs the checks on an agent's work, and holds them against its task's bar.
+
+use anyhow::Result;
+
+use super::drive::Agent;
+use crate::checks::{self, Edited};
+use crate::config::{Mode, Style};
+use crate::protocol::{Bar, Change, Check, CheckResult, Event, Report, Rev, Shape, Span, Task};
+use crate::supervise::blocking;
+use crate::tools::{Commons, clip};
+
+const MAX_OBJECTION: usize = 5_000;
+/// A request that tests, or how they run, be changed. Only the user's own words can allow that.
+const CHANGE_TESTS: &str = r"\b(update|change|adjust|correct|rewrite|migrate|convert|rename|remove|delete|skip)( (the|a|an|all|its|their|this|these|that|those|old|obsolete|flaky|unit|failing|broken|\S*[_./]\S*))* (test\w*|assertions?)\b|\btests? (is|are) (wrong|outdated|obsolete)";
+/// A request to rename or remove code, whose passing tests then go with it.
+const REMOVE: &str = r"\b(rename|remove|delete|drop|replace|migrate)\b";
+
+/// The run's checks, then those of `tasks`.
+pub fn checks_for<'a>(commons: &Commons, tasks: impl IntoIterator<Item = &'a Task>) -> Vec<Check> {
+    let mut checks = commons.charter.checks.clone();
+    for check in tasks.into_iter().filter_map(|task| task.check.clone()).map(|command| Check { command }) {
+        checks.extend((!checks.contains(&check)).then_some(check));
+    }
+    checks.retain(|_| commons.config().mode != Mode::Plan);
+    checks
+}
+
+/// What the checks showed on `rev`, if it was the baseline or a landing.
+pub fn report_on(commons: &Commons, rev: &Rev) -> Option<Report> {
+    commons.journal.read(&mut 0).iter().rev().find_map(|entry| match &entry.event {
+        Event::Baseline { rev: checked, report } if checked == rev => Some(report.clone()),
+        Event::Landed { landings, report } if landings.last().is_some_and(|(_, last)| last == rev) => {
+            Some(report.clone())
+        }
+        _ => None,
+    })
+}
+
+/// Why `report` does not meet the bar of `task`, in words for its author. Failures that are others' to fix are left out.
+pub fn objection(goal: &str, task: &Task, report: &Report, baseline: &Report) -> Option<String> {
+    let wanted: &[String] = if let Bar::Tests(tests) = &task.bar { tests } else { &[] };
+    let must_pass = |result: &CheckResult| task.bar == Bar::Green || task.check.as_ref() == Some(&result.command);
+    let mut reasons = report.regressions(baseline);
+    let vanished = report.vanished(baseline);
+    reasons.retain(|reason| !vanished.contains(reason) || !asks_to(goal, REMOVE) && !asks_to(goal, CHANGE_TESTS));
+    if reasons.is_empty() && report.passes(wanted) && report.0.iter().all(|result| result.ok || !must_pass(result)) {
+        return None;
+    }
+    reasons.truncate(10);
+    for result in report.0.iter().filter(|result| !result.ok) {
+        let known = |test: &String| !wanted.contains(test) && baseline.failures().any(|failure| failure.test == *test);
+        let own: Vec<_> = result.failures.iter().filter(|failure| !known(&failure.test)).collect();
+        if must_pass(result) || own.len() == result.failures.len() {
+            reasons.push(Report(vec![result.clone()]).explain());
+        } else {
+            reasons.extend(own.iter().map(|failure| format!("{}:\n{}", failure.test, failure.detail)));
+        }
+    }
+    Some(clip(&reasons.join("\n"), MAX_OBJECTION))
+}
+
+/// One changed file's text, before and after.
+struct Texts {
+    path: String,
+    before: Option<String>,
+    after: Option<String>,
+}
+
+impl Agent {
+    pub(super) async fn verify(&self) -> Result<Event> {
+        let (commons, state, site) = (&self.crew.commons, &self.state, self.gate.site().await?);
+        let (goal, task, workspace) = (&commons.charter.goal, &state.assignment.task, &commons.workspace);
+        let rev = match &site.worktree {
+            Some(worktree) => Some(blocking(|| worktree.snapshot())?),
+            None => state.touched.as_ref().map(|span| span.after.clone()),
+        };
+        let files = match (&state.base, &rev) {
+            (Some(base), Some(rev)) => blocking(|| self.texts(base, rev))?,
+            _ => Vec::new(),
+        };
+        let edits: Vec<Edited> = files
+            .iter()
+            .map(|file| Edited { path: &file.path, before: file.before.as_deref(), after: file.after.as_deref() })
+            .collect();
+        let checks = checks_for(commons, [task]);
+        let known = state.base.as_ref().and_then(|base| report_on(commons, base));
+        let report = match &known {
+            Some(known) if files.is_empty() && task.check.is_none() => known.clone(),
+            _ => commons.check(site, &checks).await?,
+        };
+        let baseline = match (known, &state.base) {
+            (Some(known), _) => known,
+            (None, Some(base)) if report.ok() && touches_tests(&edits, &checks) => {
+                self.late_baseline(base, &checks).await?
+            }
+            (None, _) => Report::default(),
+        };
+
+        let mut faults: Vec<String> = (blocking(|| checks::weakened(&edits, &baseline)).into_iter())
+            .filter(|_| !asks_to(goal, CHANGE_TESTS))
+            .map(|weakening| weakening.message)
+            .collect();
+        if let Some(rev) = rev.as_ref().filter(|_| !state.returned.is_empty()) {
+            let paths: Vec<String> = files.iter().map(|file| file.path.clone()).collect();
+            let marked = blocking(|| workspace.unresolved(rev, &paths))?;
+            faults.extend(marked.iter().map(|path| format!("{path} still holds conflict markers.")));
+        }
+        let forbidden = files.iter().filter(|file| !self.gate.may_write(&file.path));
+        faults.extend(forbidden.map(|file| format!("Your role may not change {}; restore it.", file.path)));
+        if state.style == Style::Rewrite && files.is_empty() && report.ok() && !matches!(task.bar, Bar::Tests(_)) {
+            faults.push("Nothing has been changed yet.".into());
+        }
+        faults.extend(objection(goal, task, &report, &baseline));
+        Ok(Event::Checked { agent: self.id(), rev, report, objection: (!faults.is_empty()).then(|| faults.join("\n")) })
+    }
+
+    /// The accepted work, with the roles that must vote on it.
+    pub(super) fn change(&self) -> Result<Change> {
+        let (commons, state, roles) = (&self.crew.commons, &self.state, &self.crew.roles);
+        let (rev, report) = state.checked.clone().unwrap_or_default();
+        let mut change = Change { summary: state.answer.clone(), report, ..Change::default() };
+        let (Some(before), Some(after), Some(_)) = (state.base.clone(), rev, &state.assignment.start) else {
+            return Ok(change);
+        };
+        let files = blocking(|| commons.workspace.changes(&before, &after))?;
+        if commons.charter.shape == Shape::Swarm {
+            let diff = blocking(|| commons.workspace.diff(&before, &after))?;
+            change.judges = roles.judges_of(&files, &commons.masker.mask(&diff));
+            // A model that cannot make a call cannot vote either, so only a judge with its own model is asked.
+            change.judges.retain(|judge| {
+                state.style == Style::Tools || roles.get(&judge.role).is_ok_and(|role| role.model.is_some())
+            });
+        }
+        change.span = (!files.is_empty()).then_some(Span { before, after });
+        Ok(change)
+    }
+
+    fn texts(&self, base: &Rev, rev: &Rev) -> Result<Vec<Texts>> {
+        let workspace = &self.crew.commons.workspace;
+        let text = |rev, path: &str| {
+            anyhow::Ok(workspace.read(rev, path)?.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
+        };
+        let changed = workspace.changes(base, rev)?.into_iter();
+        changed
+            .map(|file| Ok(Texts { before: text(base, &file.path)?, after: text(rev, &file.path)?, path: file.path }))
+            .collect()
+    }
+
+    /// A lone agent starts without waiting for a baseline, so one is made only if it turns out to matter.
+    async fn late_baseline(&self, base: &Rev, checks: &[Check]) -> Result<Report> {
+        let commons = &self.crew.commons;
+        let report = commons.check(&commons.worktree("baseline", base).await?, checks).await?;
+        commons.journal.record(Event::Baseline { rev: base.clone(), report: report.clone() }).await;
+        Ok(report)
+    }
+}
+
+/// Whether the edits could have weakened the checks, had every test been failing.
+fn touches_tests(edits: &[Edited], checks: &[Check]) -> bool {
+    let worst = checks.iter().map(|check| CheckResult { command: check.command.clone(), ..CheckResult::default() });
+    !checks.is_empty() && !blocking(|| checks::weakened(edits, &Report(worst.collect()))).is_empty()
+}
+
+/// Whether a clause of `goal` makes `request` and does not forbid it.
+fn asks_to(goal: &str, request: &str) -> bool {
+    let (goal, Ok(request)) = (goal.to_lowercase(), regex::Regex::new(request)) else { return false };
+    request.find_iter(&goal).any(|found| {
+        let clause = goal[..found.start()].rsplit(['.', ';', ',', '\n']).next().unwrap_or_default();
+        !["not ", "n't ", "never ", "without "].iter().any(|no| clause.contains(no))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_plain_request_allows_tests_to_change() {
+        for goal in ["Round up, and update the tests", "Delete the obsolete test_login", "That test is wrong: fix it"] {
+            assert!(asks_to(goal, CHANGE_TESTS), "{goal}");
+        }
+        for goal in [
+            "Fix the failing tests",
+            "Do not change the tests",
+            "Change calc so that tests pass",
+            "Don't ever skip a test",
+        ] {
+            assert!(!asks_to(goal, CHANGE_TESTS), "{goal}");
+        }
+    }
+}

@@ -1,0 +1,179 @@
+//! The commands and flags.
+
+use std::path::PathBuf;
+
+use clap::{Parser, Subcommand, ValueEnum};
+
+use crate::config::{Layer, Mode, variable};
+use crate::journal::MemoryKind;
+use crate::ui::Output;
+
+/// A supervised swarm of coding agents for local models
+#[derive(Debug, Parser)]
+#[command(name = "foxden", version)]
+pub struct Args {
+    #[command(subcommand)]
+    pub action: Option<Action>,
+    /// Short for `run TASK`
+    #[arg(short, long, value_name = "TASK")]
+    pub prompt: Option<String>,
+    /// The project's folder
+    #[arg(short = 'C', value_name = "DIR", default_value = ".", global = true)]
+    pub directory: PathBuf,
+    /// A config file to use instead of the project's
+    #[arg(long, value_name = "FILE", global = true)]
+    pub config: Option<PathBuf>,
+    /// What foxden may do without asking
+    #[arg(short, long, global = true)]
+    mode: Option<Mode>,
+    /// Never ask: short for `--mode yolo`
+    #[arg(short, long, global = true)]
+    yes: bool,
+    /// Change nothing, whatever the mode
+    #[arg(long, global = true)]
+    plan: bool,
+    /// A command that must pass, instead of the detected checks (repeatable)
+    #[arg(long, value_name = "CMD", global = true)]
+    check: Vec<String>,
+    /// Race this many attempts at each task, and let the checks choose
+    #[arg(long, value_name = "N", global = true)]
+    attempts: Option<u32>,
+    /// A picture that goes with the task, for a vision model (repeatable)
+    #[arg(long, value_name = "FILE", global = true)]
+    pub image: Vec<PathBuf>,
+    /// The model server's address, or a provider's name
+    #[arg(long, value_name = "URL", global = true)]
+    endpoint: Option<String>,
+    /// The model's name
+    #[arg(long, value_name = "NAME", global = true)]
+    model: Option<String>,
+    /// Print one JSON object per line, and nothing else, on standard output
+    #[arg(long, global = true)]
+    json: bool,
+    /// Show what models and tools say, in full
+    #[arg(short, long, global = true)]
+    verbose: bool,
+    /// Show the tokens of each reply
+    #[arg(long, global = true)]
+    show_tokens: bool,
+    /// Draw with ASCII only
+    #[arg(long, global = true)]
+    ascii: bool,
+    /// Use no colour
+    #[arg(long, global = true)]
+    no_color: bool,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Action {
+    /// Give a task to one agent, which works in place
+    #[command(visible_alias = "r")]
+    Run {
+        /// What to do; `-` reads it from standard input
+        task: String,
+    },
+    /// Give a task to a swarm, which hands back one verified change
+    #[command(visible_alias = "m")]
+    MultiChat {
+        /// The most agents at work at once, up to 64 [default: 4]
+        #[arg(short = 'n', long = "agents", value_name = "N")]
+        agents: Option<u32>,
+        /// What to do; `-` reads it from standard input
+        task: String,
+    },
+    /// Carry on with a run that was cut off
+    Resume {
+        /// The start of its id [default: the latest run]
+        id: Option<String>,
+    },
+    /// Take back what a run did to your files
+    Undo {
+        /// The start of its id [default: the latest run]
+        id: Option<String>,
+        /// Take back only this step, as `journal ID` numbers them, and the later ones
+        #[arg(long, value_name = "N", default_value_t = 0, hide_default_value = true)]
+        step: usize,
+        /// If the run was killed inside a call, also take back every change since that call began
+        #[arg(long)]
+        force: bool,
+    },
+    /// List this project's runs, or show one
+    #[command(visible_alias = "j")]
+    Journal {
+        /// The start of the id of the run to show
+        id: Option<String>,
+        /// Delete all but the latest KEEP runs, with their snapshots
+        #[arg(long, value_name = "KEEP", num_args = 0..=1, default_missing_value = "10", conflicts_with = "id")]
+        prune: Option<usize>,
+    },
+    /// Sum up this project's runs
+    Status,
+    /// List, add or forget what agents remember about this project
+    Memory {
+        #[command(subcommand)]
+        action: Option<MemoryAction>,
+    },
+    /// Trust this project's config and roles as they are now
+    Trust {
+        /// Take trust back
+        #[arg(long)]
+        revoke: bool,
+    },
+    /// Print the settings in force, and where foxden keeps its files
+    Config,
+    /// Run foxden's own llama-server in the foreground
+    Engine {
+        /// List the models that it can fetch
+        #[arg(long)]
+        list: bool,
+        /// Only fetch the model, and print its path
+        #[arg(long, conflicts_with = "list")]
+        pull: bool,
+    },
+}
+
+#[derive(Debug, Subcommand)]
+pub enum MemoryAction {
+    /// List every memory
+    List,
+    /// Remember something
+    Add {
+        text: String,
+        #[arg(long, value_enum, default_value_t)]
+        kind: MemoryKind,
+    },
+    /// Forget the memory with this number
+    Forget { id: i64 },
+}
+
+impl Args {
+    /// The settings that the flags make.
+    pub fn settings(&self, action: &Action) -> Layer {
+        let mut layer = Layer::default();
+        let mode = self.plan.then_some(Mode::Plan).or(self.yes.then_some(Mode::Yolo)).or(self.mode);
+        let mode = mode.and_then(|mode| mode.to_possible_value()).map(|mode| mode.get_name().to_owned());
+        let model = if matches!(action, Action::Engine { .. }) { "engine.model" } else { "model" };
+        for (key, text) in [("mode", &mode), ("endpoint", &self.endpoint), (model, &self.model)] {
+            text.iter().for_each(|text| layer.set(key, text.as_str()));
+        }
+        let agents = if let Action::MultiChat { agents, .. } = action { *agents } else { self.attempts };
+        for (key, count) in [("swarm.agents", agents), ("swarm.attempts", self.attempts)] {
+            count.into_iter().for_each(|count| layer.set(key, count));
+        }
+        if !self.check.is_empty() {
+            layer.set("checks", self.check.clone());
+        }
+        layer
+    }
+
+    /// How to print. Also switches colour off if asked to.
+    pub fn output(&self) -> Output {
+        if self.no_color {
+            console::set_colors_enabled(false);
+            console::set_colors_enabled_stderr(false);
+        }
+        let switched_on = |name| variable(name).is_some_and(|value| !matches!(&*value, "0" | "false"));
+        let (ascii, verbose) = (self.ascii || switched_on("ASCII"), self.verbose || switched_on("DEBUG"));
+        Output { json: self.json, verbose, ascii, show_tokens: self.show_tokens }
+    }
+}

@@ -1,0 +1,71 @@
+//! The command line: turns arguments into a project and a command, and an outcome into an exit code.
+
+mod args;
+mod history;
+mod setup;
+mod work;
+
+use std::io::ErrorKind;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use args::{Action, Args};
+use clap::{CommandFactory, Parser};
+
+use crate::config::{Dirs, Project, variable};
+use crate::protocol::{Halt, Shape};
+use crate::ui::{Output, tame};
+
+/// The exit code for bad usage or config.
+const USAGE: u8 = 2;
+
+/// Runs the program.
+pub fn main() -> ExitCode {
+    let args = Args::parse();
+    // Supervisors report a panic as a restart; the default report would only tear the display.
+    if variable("DEBUG").is_none() {
+        let report = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            if tokio::task::try_id().is_none() {
+                report(panic);
+            }
+        }));
+    }
+    let output = args.output();
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
+    let outcome = runtime.map_err(anyhow::Error::from).and_then(|runtime| {
+        let outcome = runtime.block_on(dispatch(args, output));
+        // A question that nobody answered still has a thread reading the terminal.
+        runtime.shutdown_background();
+        outcome
+    });
+    ExitCode::from(outcome.unwrap_or_else(|error| {
+        if error.downcast_ref::<std::io::Error>().is_some_and(|io| io.kind() == ErrorKind::BrokenPipe) {
+            return 0;
+        }
+        output.warn(&format!("error: {}", tame(&format!("{error:#}"))));
+        error.downcast_ref::<Halt>().map_or(USAGE, |halt| halt.verdict.exit_code())
+    }))
+}
+
+async fn dispatch(mut args: Args, output: Output) -> Result<u8> {
+    let action = match (args.prompt.take(), args.action.take()) {
+        (Some(_), Some(_)) => anyhow::bail!("-p is short for `run`, so it cannot go with another command"),
+        (Some(task), None) => Action::Run { task },
+        (None, Some(action)) => action,
+        (None, None) => return Ok(Args::command().print_help().map(|()| USAGE)?),
+    };
+    let project = Project::load(&args.directory, Dirs::locate()?, args.config.as_deref(), args.settings(&action))?;
+    match action {
+        Action::Run { task } => work::start(project, Shape::Solo, &task, &args.image, output).await,
+        Action::MultiChat { task, .. } => work::start(project, Shape::Swarm, &task, &args.image, output).await,
+        Action::Resume { id } => work::resume(project, id.as_deref(), output).await,
+        Action::Journal { id, prune } => history::journal(&project, id.as_deref(), prune, output).map(|()| 0),
+        Action::Status => history::status(&project, output).map(|()| 0),
+        Action::Undo { id, step, force } => history::undo(&project, id.as_deref(), step, force, output).map(|()| 0),
+        Action::Memory { action } => setup::memory(&project, action, output).map(|()| 0),
+        Action::Trust { revoke } => setup::trust(&project, revoke, output).map(|()| 0),
+        Action::Config => setup::config(&project, output).map(|()| 0),
+        Action::Engine { list, pull } => setup::engine(&project, list, pull, output).await.map(|()| 0),
+    }
+}

@@ -1,0 +1,195 @@
+//! Layers the sources of settings: defaults, the user's file, the project's file, the environment, then flags.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::de::DeserializeOwned;
+use toml::{Table, Value};
+
+use super::{Config, Dirs, trust};
+
+/// The most agents that one run may have.
+pub const MAX_AGENTS: usize = 64;
+
+/// Variables, after `FOXDEN_` or `SELFWARE_`, with the keys that they set and whether those are numbers.
+const VARIABLES: &[(&str, &str, bool)] = &[
+    ("ENDPOINT", "endpoint", false),
+    ("MODEL", "model", false),
+    ("API_KEY", "api_key", false),
+    ("MAX_TOKENS", "max_tokens", true),
+    ("TEMPERATURE", "temperature", true),
+    ("CONTEXT_LENGTH", "context_length", true),
+    ("TIMEOUT", "agent.step_timeout_secs", true),
+];
+
+/// The value of `FOXDEN_{name}`, or else of `SELFWARE_{name}`.
+pub fn variable(name: &str) -> Option<String> {
+    let read = |prefix| std::env::var(format!("{prefix}_{name}")).ok().filter(|value| !value.trim().is_empty());
+    read("FOXDEN").or_else(|| read("SELFWARE"))
+}
+
+/// One source's settings.
+#[derive(Clone, Debug, Default)]
+pub struct Layer(pub(super) Table);
+
+impl Layer {
+    /// Sets a dotted key, such as `swarm.agents`.
+    pub fn set(&mut self, key: &str, value: impl Into<Value>) {
+        let nested = key.rsplit('.').fold(value.into(), |value, part| Table::from_iter([(part.into(), value)]).into());
+        if let Value::Table(table) = nested {
+            merge(&mut self.0, table);
+        }
+    }
+
+    fn from_environment() -> Result<Self> {
+        let mut layer = Self::default();
+        for (name, key, number) in VARIABLES {
+            match variable(name) {
+                Some(text) if *number => {
+                    let value =
+                        text.trim().parse::<Value>().ok().filter(|value| value.is_integer() || value.is_float());
+                    layer.set(key, value.with_context(|| format!("FOXDEN_{name} must be a number, not `{text}`"))?);
+                }
+                Some(text) => layer.set(key, text.trim()),
+                None => {}
+            }
+        }
+        Ok(layer)
+    }
+}
+
+/// A project folder with its settings.
+#[derive(Clone, Debug)]
+pub struct Project {
+    /// Its canonical path.
+    pub root: PathBuf,
+    /// The user's foxden folders.
+    pub dirs: Dirs,
+    /// Its settings.
+    pub config: Config,
+    /// Whether the user trusts its config and roles as they are now.
+    pub trusted: bool,
+    /// Settings that were left out, and why.
+    pub warnings: Vec<String>,
+    flags: Layer,
+}
+
+impl Project {
+    /// Loads the project at `root`. `file`, which the user named and so trusts, stands in for the project's own.
+    pub fn load(root: &Path, dirs: Dirs, file: Option<&Path>, flags: Layer) -> Result<Self> {
+        let root = root.canonicalize().with_context(|| format!("cannot open the folder {}", root.display()))?;
+        ensure!(root.is_dir(), "{} is not a folder", root.display());
+        let trusted = trust::holds(&root, &dirs)?;
+        let mut warnings = Vec::new();
+        let user = dirs.config.join("config.toml");
+        let mut all = if user.exists() { read_layer(&user, &mut warnings)? } else { Table::new() };
+        let mut overrides = Layer::from_environment()?.0;
+        merge(&mut overrides, flags.0.clone());
+
+        let mut keyless = false;
+        if let Some(path) = file.map(Path::to_owned).or_else(|| trust::config_file(&root)) {
+            let mut own = read_layer(&path, &mut warnings)?;
+            if overrides.contains_key("endpoint") {
+                own.remove("endpoint");
+            }
+            if !trusted && file.is_none() {
+                warnings.extend(trust::restrict(&mut own, &path)?);
+                keyless = own.get("endpoint").is_some_and(|endpoint| all.get("endpoint") != Some(endpoint));
+            }
+            merge(&mut all, own);
+        }
+        merge(&mut all, overrides);
+        if keyless && all.remove("api_key").is_some() {
+            warnings.push(
+                "your key is not sent to the endpoint that this project names until you run `foxden trust`".into(),
+            );
+        }
+        Ok(Self { root, dirs, config: finish(all)?, trusted, warnings, flags })
+    }
+
+    /// Takes up the settings that a run was journaled with. Only flags override them.
+    pub fn adopt(&mut self, journaled: &Config) -> Result<()> {
+        let mut all = Table::try_from(journaled)?;
+        merge(&mut all, self.flags.0.clone());
+        let mut config = finish(all)?;
+        config.api_key = self.config.api_key.take().filter(|_| {
+            // Today's key belongs to today's endpoint, if there is one.
+            self.config.endpoint.is_none() || self.config.endpoint == config.endpoint
+        });
+        self.config = config;
+        Ok(())
+    }
+
+    /// The folder with the project's journal, snapshots and logs.
+    pub fn state(&self) -> PathBuf {
+        self.dirs.project(&self.root)
+    }
+}
+
+/// Reads a TOML file as `T`, giving also the dotted keys that `T` has no use for.
+pub fn read_toml<T: DeserializeOwned>(path: &Path) -> Result<(T, Vec<String>)> {
+    let read = || -> Result<_> {
+        let (text, mut unknown) = (read_text(path)?, Vec::new());
+        let value = serde_ignored::deserialize(toml::Deserializer::parse(&text)?, |key| unknown.push(key.to_string()))?;
+        Ok((value, unknown))
+    };
+    read().with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// Reads a text file of settings or guidance, however an editor saved it.
+pub fn read_text(path: &Path) -> Result<String> {
+    const MAX_BYTES: u64 = 1 << 20;
+    let metadata = path.metadata()?;
+    ensure!(metadata.is_file() && metadata.len() <= MAX_BYTES, "it must be a plain file of at most 1 MiB");
+    Ok(encoding_rs::UTF_8.decode(&std::fs::read(path)?).0.replace("\r\n", "\n"))
+}
+
+fn read_layer(path: &Path, warnings: &mut Vec<String>) -> Result<Table> {
+    let (_, unknown) = read_toml::<Config>(path)?;
+    // Every step is journaled and recovered, so `[continuous_work]` has nothing left to switch on.
+    for key in unknown.iter().filter(|key| *key != "continuous_work") {
+        let known = keys(&serde_json::to_value(Config::default())?, "");
+        let nearest =
+            known.iter().max_by_key(|known| (strsim::normalized_damerau_levenshtein(known, key) * 100.0) as u8);
+        let nearest = nearest.filter(|known| strsim::normalized_damerau_levenshtein(known, key) > 0.6);
+        let hint = nearest.map(|known| format!("; did you mean `{known}`?")).unwrap_or_default();
+        warnings.push(format!("{}: `{key}` is not a setting{hint}", path.display()));
+    }
+    Ok(read_toml(path)?.0)
+}
+
+fn keys(value: &serde_json::Value, prefix: &str) -> Vec<String> {
+    let fields = value.as_object().into_iter().flatten();
+    let nested = |(key, value)| keys(value, &format!("{prefix}{key}.")).into_iter().chain([format!("{prefix}{key}")]);
+    fields.flat_map(nested).collect()
+}
+
+/// Lays `over` on `base`. Lists of what is denied add up; everything else is replaced.
+fn merge(base: &mut Table, over: Table) {
+    for (key, value) in over {
+        match (base.get_mut(&key), value) {
+            (Some(Value::Table(base)), Value::Table(over)) => merge(base, over),
+            (Some(Value::Array(base)), Value::Array(over))
+                if matches!(&*key, "denied_paths" | "protected_branches") =>
+            {
+                base.extend(over);
+            }
+            (_, value) => drop(base.insert(key, value)),
+        }
+    }
+}
+
+fn finish(all: Table) -> Result<Config> {
+    let config: Config = all.try_into().context("a setting in the environment or a flag is wrong")?;
+    for (name, count) in [("agents", config.swarm.agents), ("attempts", config.swarm.attempts)] {
+        ensure!((1..=MAX_AGENTS).contains(&count), "the number of {name} must be from 1 to {MAX_AGENTS}, not {count}");
+    }
+    let counts = [("max_tokens", config.max_tokens), ("context_length", config.context_length)];
+    let capacity = [("slots", config.slots.map(|slots| slots as u64)), ("cache_tokens", config.cache_tokens)];
+    if let Some((name, _)) = counts.iter().chain(&capacity).find(|(_, value)| *value == Some(0)) {
+        bail!("`{name}` must be more than 0");
+    }
+    ensure!(config.temperature.is_none_or(|value| (0.0..=2.0).contains(&value)), "`temperature` must be from 0 to 2");
+    ensure!(config.checks.iter().all(|check| !check.trim().is_empty()), "a check must be a command, not empty");
+    Ok(config)
+}

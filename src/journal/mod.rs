@@ -1,0 +1,13 @@
+//! What foxden keeps about a project: the events of its runs, and what agents learnt there.
+//!
+//! An event is on disk before [`Journal::record`] returns, and nobody hears of it sooner.
+
+mod actor;
+mod lock;
+mod memory;
+mod store;
+
+pub use actor::{Journal, JournalActor};
+pub use lock::RunLock;
+pub use memory::{Memory, MemoryKind, Recollection};
+pub use store::{RunRecord, Store};

@@ -1,0 +1,234 @@
+//! The coordinator's mind: a state machine from events to decisions and jobs, with no actors, model or disk.
+//!
+//! [`Board::apply`] folds the journal. [`Board::decide`] gives the next event that follows from it, and [`Board::jobs`]
+//! the work that should be running. Neither knows what is running already, so a restart needs no special case.
+
+mod card;
+mod decide;
+mod report;
+#[cfg(test)]
+mod tests;
+
+use card::{Card, Seat, Stage, Status};
+pub use decide::MAIN;
+
+use crate::config::{Mode, Style, SwarmSettings};
+use crate::protocol::{
+    Assignment, Change, Charter, Duty, Event, FileChange, Outcome, Report, Rev, Shape, Span, Summary, Task, Verdict,
+};
+
+/// Work for a child of the coordinator. Each ends by journaling an event that makes it unwanted.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Job {
+    /// An agent's turn, with its rank in the pool.
+    Turn(Box<Assignment>, u32),
+    /// Work for the merge queue.
+    Chore(Box<Chore>),
+}
+
+/// What the merge queue can be asked to do.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Chore {
+    /// Snapshot the user's tree and check it.
+    Baseline,
+    /// Plan from the failing checks, since the Architect cannot.
+    Split(Tip),
+    /// Merge these changes onto the tip, where the `landed` tasks' checks must go on passing.
+    Land { tip: Tip, landed: Vec<Task>, batch: Vec<Candidate> },
+    /// Publish the landings, each with its message, and apply them to the user's tree unless `withheld`.
+    Deliver { base: Rev, tip: Tip, landings: Vec<(Rev, String)>, withheld: Option<String> },
+}
+
+/// A snapshot with what the checks showed on it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Tip {
+    pub rev: Rev,
+    pub report: Report,
+}
+
+/// An approved change that waits to land.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Candidate {
+    pub task: Task,
+    pub author: String,
+    pub change: Change,
+}
+
+/// What became of the landed work.
+#[derive(Debug, Default)]
+struct Delivery {
+    branch: Option<String>,
+    files: Vec<FileChange>,
+    report: Report,
+    withheld: Option<String>,
+}
+
+/// All that the coordinator knows of a run.
+#[derive(Debug)]
+pub struct Board {
+    goal: String,
+    shape: Shape,
+    mode: Mode,
+    settings: SwarmSettings,
+    /// The commands that the user's project, rather than a model, is judged by.
+    checks: Vec<String>,
+    /// Unknown until the pool has a backend.
+    style: Option<Style>,
+    base: Option<Tip>,
+    tip: Option<Tip>,
+    architects: Vec<Seat>,
+    cards: Vec<Card>,
+    plans: usize,
+    agents: usize,
+    landings: Vec<(String, Rev)>,
+    delivery: Option<Delivery>,
+    halt: Option<(Verdict, String)>,
+    /// The parts of the summary that add up as the run goes.
+    tally: Summary,
+}
+
+impl Board {
+    pub fn new(charter: &Charter, mode: Mode, settings: SwarmSettings) -> Self {
+        Self {
+            goal: charter.goal.clone(),
+            shape: charter.shape,
+            checks: charter.checks.iter().map(|check| check.command.clone()).collect(),
+            tally: Summary { run: charter.run.clone(), ..Summary::default() },
+            mode,
+            settings,
+            style: None,
+            base: None,
+            tip: None,
+            architects: Vec::new(),
+            cards: Vec::new(),
+            plans: 0,
+            agents: 0,
+            landings: Vec::new(),
+            delivery: None,
+            halt: None,
+        }
+    }
+
+    pub fn apply(&mut self, event: &Event) {
+        match event {
+            Event::Resumed => self.halt = None,
+            Event::Halted { verdict, reason } => drop(self.halt.get_or_insert((*verdict, reason.clone()))),
+            Event::Connected { style, .. } => drop(self.style.get_or_insert(*style)),
+            Event::Restyled { style, .. } => self.style = Some(*style),
+            Event::Baseline { rev, report } if self.shape != Shape::Solo => {
+                self.base = Some(Tip { rev: rev.clone(), report: report.clone() });
+                self.tip.clone_from(&self.base);
+            }
+            Event::Planned { tasks } => self.planned(tasks),
+            Event::Assigned(assignment) => {
+                self.agents += 1;
+                let seat = Seat { assignment: (**assignment).clone(), status: Status::Working };
+                match self.card(&assignment.task.id) {
+                    Some(card) if !matches!(assignment.duty, Duty::Plan { .. }) => card.seats.push(seat),
+                    _ => self.architects.push(seat),
+                }
+            }
+            Event::Replied { reply, .. } | Event::Sampled { reply, .. } => {
+                self.tally.steps += 1;
+                self.tally.usage += reply.usage;
+            }
+            Event::Finished { agent, outcome } => {
+                let architect = self.architects.iter_mut().filter(|seat| seat.assignment.agent == *agent);
+                architect.for_each(|seat| seat.status = Status::Done(outcome.clone()));
+            }
+            Event::Landed { landings, report } => {
+                self.landings.extend(landings.iter().cloned());
+                self.tip = landings.last().map(|(_, rev)| Tip { rev: rev.clone(), report: report.clone() });
+            }
+            Event::Delivered { branch, files, report, withheld } => {
+                let (branch, files, report, withheld) =
+                    (branch.clone(), files.clone(), report.clone(), withheld.clone());
+                self.delivery = Some(Delivery { branch, files, report, withheld });
+            }
+            _ => {}
+        }
+        self.cards.iter_mut().for_each(|card| card.apply(event));
+    }
+
+    /// What should be running now, the most urgent first.
+    pub fn jobs(&self) -> Vec<Job> {
+        let architects = self.architects.iter().map(|seat| (seat, 0));
+        let seats =
+            architects.chain(self.cards.iter().flat_map(|card| card.seats.iter().map(|seat| (seat, card.rank))));
+        let turns = seats.filter(|(seat, _)| seat.status == Status::Working);
+        // A second attempt at a task matters less than a first attempt at any.
+        let rank =
+            |seat: &Seat, rank| if matches!(seat.assignment.duty, Duty::Write { attempt: 1.. }) { 0 } else { rank };
+        let turns = turns.map(|(seat, path)| Job::Turn(Box::new(seat.assignment.clone()), rank(seat, path)));
+        self.chore().map(|chore| Job::Chore(Box::new(chore))).into_iter().chain(turns).collect()
+    }
+
+    /// The tasks that own their files now.
+    pub fn running(&self) -> impl Iterator<Item = &Task> {
+        self.cards.iter().filter(|card| card.is_running()).map(|card| &card.task)
+    }
+
+    /// The agents whose worktrees will not be needed again.
+    pub fn retired(&self) -> impl Iterator<Item = &str> {
+        self.cards.iter().flat_map(Card::retired)
+    }
+
+    fn chore(&self) -> Option<Chore> {
+        if self.shape == Shape::Solo {
+            return None;
+        }
+        let (Some(base), Some(tip)) = (&self.base, self.tip.clone()) else { return Some(Chore::Baseline) };
+        if self.plans == 0 {
+            return self.architect_gave_up().then_some(Chore::Split(tip));
+        }
+        let batch: Vec<Candidate> = self.cards.iter().filter_map(Card::candidate).collect();
+        let landed = || self.cards.iter().filter(|card| card.stage == Stage::Landed).map(|card| card.task.clone());
+        if !batch.is_empty() {
+            return Some(Chore::Land { tip, landed: landed().collect(), batch });
+        }
+        if !self.settled() || self.delivery.is_some() {
+            return None;
+        }
+        let proven = tip.report.ok() || tip.report.fixed(&base.report) > 0 || landed().any(|task| task.check.is_some());
+        let withheld = (!proven).then(|| "the checks still fail, and nothing shows that the landed work helps".into());
+        let message = |id: &String| landed().find(|task| task.id == *id).map(|task| format!("{id}: {}", task.goal));
+        let landings = self.landings.iter().map(|(id, rev)| (rev.clone(), message(id).unwrap_or_default())).collect();
+        Some(Chore::Deliver { base: base.rev.clone(), tip, landings, withheld })
+    }
+
+    /// Whether the first plan has to come from the failing checks.
+    fn architect_gave_up(&self) -> bool {
+        let stopped = |seat: &Seat| matches!(seat.status, Status::Done(Outcome::Stopped(_)));
+        self.architects.last().map_or(self.style == Some(Style::Rewrite), stopped)
+    }
+
+    /// Whether every task has landed or failed.
+    fn settled(&self) -> bool {
+        self.plans > 0 && self.cards.iter().all(|card| matches!(card.stage, Stage::Landed | Stage::Failed(_)))
+    }
+
+    fn planned(&mut self, tasks: &[Task]) {
+        self.plans += 1;
+        self.architects.iter_mut().for_each(|seat| seat.status = Status::Dismissed);
+        self.cards.retain(|card| card.stage != Stage::Open && tasks.iter().all(|task| task.id != card.task.id));
+        self.cards.iter_mut().for_each(|card| card.replanned = true);
+        let mut cards: Vec<Card> = Vec::new();
+        for task in tasks.iter().rev() {
+            let longest =
+                cards.iter().filter(|card| card.task.depends_on.contains(&task.id)).map(|card| card.rank).max();
+            cards.push(Card::new(task.clone(), longest.unwrap_or(0) + 1));
+        }
+        self.cards.extend(cards.into_iter().rev());
+    }
+
+    fn card(&mut self, id: &str) -> Option<&mut Card> {
+        self.cards.iter_mut().find(|card| card.task.id == id)
+    }
+}
+
+impl Candidate {
+    /// The change, unless it is empty.
+    pub fn span(&self) -> Option<&Span> {
+        self.change.span.as_ref()
+    }
+}

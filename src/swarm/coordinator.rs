@@ -1,0 +1,199 @@
+//! The actor that makes the world match the [`Board`]: journals its decisions, starts and stops its jobs, restarts them.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::Result;
+use dashmap::DashMap;
+use ractor::{Actor, ActorCell, ActorProcessingErr, ActorRef, SupervisionEvent};
+use tokio::sync::Mutex;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::board::{Board, Job};
+use super::{history, merge_queue};
+use crate::agent::{self, Crew};
+use crate::protocol::{Event, Halt, Outcome, Span, Stop, Summary, Verdict};
+use crate::supervise::{Budget, DONE, Exit, blocking, failpoint, spawn_worker};
+
+/// What the coordinator can be told.
+pub enum Request {
+    /// The journal has grown.
+    Wake,
+    /// Kill the agent with this id.
+    Kill(String),
+}
+
+/// A run's coordinator.
+#[derive(Clone)]
+pub struct Coordinator {
+    pub crew: Arc<Crew>,
+    /// A lock for each child's name. A kill takes a moment, and a successor must not start within it.
+    pub lanes: Arc<DashMap<String, Arc<Mutex<()>>>>,
+}
+
+pub struct State {
+    board: Board,
+    position: usize,
+    children: HashMap<String, ActorCell>,
+    restarts: HashMap<String, Budget>,
+    swept: HashSet<String>,
+    _alarm: AbortOnDropHandle<()>,
+}
+
+impl Coordinator {
+    async fn reconcile(&self, myself: &ActorRef<Request>, state: &mut State) -> Result<()> {
+        let commons = &self.crew.commons;
+        loop {
+            commons.journal.read(&mut state.position).iter().for_each(|entry| state.board.apply(&entry.event));
+            let Some(decision) = state.board.decide() else { break };
+            commons.journal.record(decision).await;
+            failpoint("coordinator");
+        }
+        if let Some(summary) = state.board.summary() {
+            myself.get_children().iter().for_each(ActorCell::kill);
+            self.wind_up(summary).await;
+            myself.stop(Some(DONE.into()));
+            return Ok(());
+        }
+        commons.scopes.update(state.board.running());
+        let jobs = state.board.jobs();
+        // The merge queue is left to finish: its chore changes as its own landings are journaled.
+        let wanted = |name: &String| name == merge_queue::NAME || jobs.iter().any(|job| name_of(job) == name);
+        state.children.extract_if(|name, _| !wanted(name)).for_each(|(_, child)| child.kill());
+        for job in jobs {
+            let agents = state.children.keys().filter(|name| *name != merge_queue::NAME).count();
+            let room = matches!(job, Job::Chore(_)) || agents < commons.config().swarm.agents;
+            if room && !state.children.contains_key(name_of(&job)) {
+                state.children.insert(name_of(&job).into(), self.start(myself, job).await?);
+            }
+        }
+        for agent in state.board.retired().filter(|agent| state.swept.insert((*agent).into())) {
+            let (workspace, lane, agent) = (commons.workspace.clone(), self.lane(agent), agent.to_owned());
+            let sweep = |_| async move {
+                let _lane = lane.lock().await;
+                blocking(|| workspace.remove_worktree(&agent))
+            };
+            spawn_worker(myself.get_cell(), sweep).await?;
+        }
+        Ok(())
+    }
+
+    async fn start(&self, myself: &ActorRef<Request>, job: Job) -> Result<ActorCell> {
+        let (crew, lane) = (self.crew.clone(), self.lane(name_of(&job)));
+        let life = |cell| async move {
+            let (journal, lane) = (crew.commons.journal.clone(), Arc::new(lane.lock_owned().await));
+            journal.settle().await;
+            let worked = match job {
+                Job::Turn(assignment, rank) => agent::live(crew, *assignment, rank, cell, lane).await,
+                Job::Chore(chore) => merge_queue::work(&crew.commons, *chore).await,
+            };
+            match worked.map_err(Halt::within) {
+                Err(Ok(Halt { verdict, reason })) => journal.record(Event::Halted { verdict, reason }).await,
+                Err(Err(crash)) => return Err(crash),
+                Ok(()) => {}
+            }
+            Ok(())
+        };
+        Ok(spawn_worker(myself.get_cell(), life).await?)
+    }
+
+    /// Waits for the children to die, puts their work away, and records the end.
+    async fn wind_up(&self, summary: Summary) {
+        let commons = &self.crew.commons;
+        self.quiet().await;
+        if let Some(before) = history::cut_off(&commons.journal.read(&mut 0))
+            && let Ok(after) = blocking(|| commons.workspace.snapshot())
+        {
+            commons.journal.record(Event::Touched { agent: None, span: Span { before, after } }).await;
+        }
+        if let Err(error) = blocking(|| commons.workspace.clear()) {
+            commons.journal.note(format!("some worktrees could not be removed: {error:#}")).await;
+        }
+        commons.journal.record(Event::Ended(summary)).await;
+    }
+
+    /// Waits until no child of this or an earlier coordinator is alive, and all that they said is in the journal.
+    async fn quiet(&self) {
+        for lane in self.lanes.iter().map(|lane| lane.clone()).collect::<Vec<_>>() {
+            drop(lane.lock().await);
+        }
+        self.crew.commons.journal.settle().await;
+    }
+
+    fn lane(&self, name: &str) -> Arc<Mutex<()>> {
+        self.lanes.entry(name.into()).or_default().clone()
+    }
+}
+
+fn name_of(job: &Job) -> &str {
+    match job {
+        Job::Turn(assignment, _) => &assignment.agent,
+        Job::Chore(_) => merge_queue::NAME,
+    }
+}
+
+impl Actor for Coordinator {
+    type Msg = Request;
+    type State = State;
+    type Arguments = ();
+
+    async fn pre_start(&self, myself: ActorRef<Request>, (): ()) -> Result<State, ActorProcessingErr> {
+        let (commons, journal) = (&self.crew.commons, self.crew.commons.journal.clone());
+        let alarm = tokio::spawn(async move {
+            let mut length = 0;
+            while myself.cast(Request::Wake).is_ok() {
+                length = journal.longer_than(length).await;
+            }
+        });
+        Ok(State {
+            board: Board::new(&commons.charter, commons.config().mode, commons.config().swarm.clone()),
+            position: 0,
+            children: HashMap::new(),
+            restarts: HashMap::new(),
+            swept: HashSet::new(),
+            _alarm: AbortOnDropHandle::new(alarm),
+        })
+    }
+
+    async fn post_start(&self, _: ActorRef<Request>, _: &mut State) -> Result<(), ActorProcessingErr> {
+        self.quiet().await;
+        Ok(())
+    }
+
+    async fn handle(
+        &self,
+        myself: ActorRef<Request>,
+        request: Request,
+        state: &mut State,
+    ) -> Result<(), ActorProcessingErr> {
+        match request {
+            Request::Wake => self.reconcile(&myself, state).await?,
+            Request::Kill(agent) => state.children.get(&agent).into_iter().for_each(ActorCell::kill),
+        }
+        Ok(())
+    }
+
+    async fn handle_supervisor_evt(
+        &self,
+        myself: ActorRef<Request>,
+        event: SupervisionEvent,
+        state: &mut State,
+    ) -> Result<(), ActorProcessingErr> {
+        let Some(Exit { actor, crash }) = Exit::of(event) else { return Ok(()) };
+        let Some((name, _)) = state.children.extract_if(|_, child| child.get_id() == actor).next() else {
+            return Ok(());
+        };
+        if let Some(reason) = crash {
+            let delay = state.restarts.entry(name.clone()).or_default().spend(Instant::now());
+            let event = match delay {
+                Some(_) => Event::Restarted { actor: name, reason },
+                None if name == merge_queue::NAME => Event::Halted { verdict: Verdict::Aborted, reason },
+                None => Event::Finished { agent: name, outcome: Outcome::Stopped(Stop::Crashed(reason)) },
+            };
+            self.crew.commons.journal.record(event).await;
+            tokio::time::sleep(delay.unwrap_or_default()).await;
+        }
+        Ok(self.reconcile(&myself, state).await?)
+    }
+}

@@ -1,0 +1,182 @@
+//! The only writer of the run's shared line of work: checks the baseline, lands changes, and delivers the result.
+
+use std::collections::VecDeque;
+use std::path::Path;
+
+use anyhow::Result;
+
+use super::board::{Candidate, Chore, MAIN, Tip};
+use crate::agent::rewrite::{self, Fault};
+use crate::agent::{checks_for, objection};
+use crate::config::Mode;
+use crate::protocol::{Bar, Check, Event, Halt, Report, Rev, Span, Task, Verdict};
+use crate::supervise::{blocking, failpoint};
+use crate::tools::{Commons, Site};
+use crate::workspace::Delivery;
+
+/// The merge queue's name, and its worktree's.
+pub const NAME: &str = "merge-queue";
+
+/// Does one chore and journals what came of it.
+pub async fn work(commons: &Commons, chore: Chore) -> Result<()> {
+    failpoint("merge");
+    let event = match chore {
+        Chore::Baseline => {
+            let rev = blocking(|| commons.workspace.snapshot())?;
+            Event::Baseline { report: check(commons, &rev, &checks_for(commons, [])).await?, rev }
+        }
+        Chore::Split(tip) => Event::Planned { tasks: split(commons, &tip).await? },
+        Chore::Land { tip, landed, batch } => return Queue { commons, tip, landed }.land(batch).await,
+        Chore::Deliver { base, tip, landings, withheld } => deliver(commons, base, tip, &landings, withheld).await?,
+    };
+    commons.journal.record(event).await;
+    Ok(())
+}
+
+async fn site_at(commons: &Commons, rev: &Rev) -> Result<Site> {
+    let site = commons.worktree(NAME, rev).await?;
+    site.worktree.iter().try_for_each(|worktree| blocking(|| worktree.reset(rev)))?;
+    Ok(site)
+}
+
+async fn check(commons: &Commons, rev: &Rev, checks: &[Check]) -> Result<Report> {
+    if checks.is_empty() { Ok(Report::default()) } else { commons.check(&site_at(commons, rev).await?, checks).await }
+}
+
+/// One task for each independent fault that the failing checks show, or else one for the whole goal.
+async fn split(commons: &Commons, tip: &Tip) -> Result<Vec<Task>> {
+    let (Site { guard, .. }, goal) = (site_at(commons, &tip.rev).await?, &commons.charter.goal);
+    let faults = blocking(|| rewrite::split(guard.root(), &|path: &Path| guard.allows(path), goal, &tip.report));
+    if faults.len() < 2 {
+        return Ok(vec![Task::whole(MAIN, goal)]);
+    }
+    let task = |Fault { name, goal, files, tests }| Task { files, bar: Bar::Tests(tests), ..Task::whole(&name, goal) };
+    Ok(faults.into_iter().map(task).collect())
+}
+
+struct Queue<'a> {
+    commons: &'a Commons,
+    tip: Tip,
+    landed: Vec<Task>,
+}
+
+impl Queue<'_> {
+    /// Checks the whole batch merged at once, and halves it only if that fails, so a swarm does not wait in line.
+    async fn land(mut self, batch: Vec<Candidate>) -> Result<()> {
+        let mut batches = VecDeque::from([batch]);
+        while let Some(mut batch) = batches.pop_front() {
+            match (self.try_landing(&batch).await?, &batch[..]) {
+                (Ok(()), _) => {}
+                (Err((reason, after)), [only]) => {
+                    let rebase = Some(Span { before: self.tip.rev.clone(), after });
+                    self.commons.journal.record(Event::Returned { agent: only.author.clone(), reason, rebase }).await;
+                }
+                (Err(_), _) => {
+                    batches.push_front(batch.split_off(batch.len() / 2));
+                    batches.push_front(batch);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Lands all of `batch`, or gives the reason why not with the merged tree.
+    async fn try_landing(&mut self, batch: &[Candidate]) -> Result<Result<(), (String, Rev)>> {
+        let (commons, mut rev, mut landings) = (self.commons, self.tip.rev.clone(), Vec::new());
+        // What is known of `rev` already, so that no tree is checked twice.
+        let mut report = self.tip.report.clone();
+        for candidate in batch {
+            match candidate.span() {
+                None => {}
+                Some(span) if span.before == rev => {
+                    (rev, report) = (span.after.clone(), candidate.change.report.clone())
+                }
+                Some(span) => {
+                    let merged = blocking(|| commons.workspace.merge(&span.before, &rev, &span.after))?;
+                    if !merged.conflicts.is_empty() {
+                        let reason = format!(
+                            "Your change has a merge conflict with work that landed meanwhile, in {}. Your files now \
+                             hold both sides between conflict markers. Keep what each side meant, and remove the markers.",
+                            merged.conflicts.join(", ")
+                        );
+                        return Ok(Err((reason, merged.rev)));
+                    }
+                    (rev, report) = (merged.rev, Report::default());
+                }
+            }
+            landings.push((candidate.task.id.clone(), rev.clone()));
+        }
+        let tasks: Vec<Task> = batch.iter().map(|candidate| candidate.task.clone()).collect();
+        let mut unknown = checks_for(commons, self.landed.iter().chain(&tasks));
+        unknown.retain(|check| report.0.iter().all(|result| result.command != check.command));
+        report.0.extend(check(commons, &rev, &unknown).await?.0);
+        if let Some(objection) =
+            tasks.iter().find_map(|task| objection(&commons.charter.goal, task, &report, &self.tip.report))
+        {
+            let reason = format!(
+                "Your change passed alone, but fails together with work that landed meanwhile. Your files now hold \
+                 both; make them work together.\n{objection}"
+            );
+            return Ok(Err((reason, rev)));
+        }
+        failpoint("merge");
+        commons.journal.record(Event::Landed { landings, report: report.clone() }).await;
+        self.tip = Tip { rev, report };
+        self.landed.extend(tasks);
+        Ok(Ok(()))
+    }
+}
+
+async fn deliver(
+    commons: &Commons,
+    base: Rev,
+    tip: Tip,
+    landings: &[(Rev, String)],
+    withheld: Option<String>,
+) -> Result<Event> {
+    let (workspace, Tip { rev, mut report }) = (&commons.workspace, tip);
+    let files = blocking(|| workspace.changes(&base, &rev))?;
+    if files.is_empty() {
+        return Ok(Event::Delivered { branch: None, files, report, withheld: None });
+    }
+    let published = blocking(|| workspace.publish(&base, landings));
+    if let Err(error) = &published {
+        commons.journal.note(format!("the swarm's commits could not be put on a branch: {error:#}")).await;
+    }
+    let branch = published.unwrap_or_default();
+    let withhold =
+        |why, report| Ok(Event::Delivered { branch: branch.clone(), files: Vec::new(), report, withheld: Some(why) });
+    if let Some(why) = withheld {
+        return withhold(why, report);
+    }
+    if commons.config().mode == Mode::Normal {
+        let (diff, bypass) = (blocking(|| workspace.diff(&base, &rev))?, "`foxden resume -y` applies it");
+        if let Err(no) = commons.ask(NAME, "apply the swarm's change", &diff, bypass).await? {
+            return withhold(no, report);
+        }
+    }
+    let (before, after) = match blocking(|| workspace.deliver(&base, &rev))? {
+        Delivery::Applied { before, after } => (before, after),
+        Delivery::Conflict(paths) => {
+            let reason = format!(
+                "the swarm's change conflicts with your own edits to {}, so nothing was applied. {}",
+                paths.join(", "),
+                branch.map_or("Set them aside and run `foxden resume`".into(), |branch| format!(
+                    "Merge the branch {branch}, or set them aside and run `foxden resume`"
+                ))
+            );
+            return Err(Halt { verdict: Verdict::Aborted, reason }.into());
+        }
+    };
+    failpoint("merge");
+    let touched = Event::Touched { agent: None, span: Span { before, after } };
+    if commons.journal.read(&mut 0).iter().all(|entry| entry.event != touched) {
+        commons.journal.record(touched).await;
+    }
+    // Exit 0 speaks of the tree that the user has, which holds whatever they edited meanwhile.
+    let now = blocking(|| workspace.snapshot())?;
+    if !blocking(|| workspace.same(&rev, &now))? {
+        report = check(commons, &now, &checks_for(commons, [])).await?;
+    }
+    Ok(Event::Delivered { branch, files, report, withheld: None })
+}

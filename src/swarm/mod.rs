@@ -1,0 +1,17 @@
+//! A run: the supervision tree, and the coordinator that takes a goal to a verified change.
+//!
+//! ```text
+//! Root ─┬─ Journal
+//!       ├─ Pool ── Engine
+//!       └─ Coordinator ─┬─ MergeQueue
+//!                       └─ Agent ── Toolbox   (one pair for each turn at work)
+//! ```
+
+mod board;
+mod coordinator;
+pub mod history;
+mod merge_queue;
+mod root;
+mod run;
+
+pub use run::Run;

@@ -1,0 +1,130 @@
+//! A run as a front end holds it: commands go in, events come out.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use ractor::{Actor, ActorCell};
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
+
+use super::coordinator::{Coordinator, Request};
+use super::root::Root;
+use crate::agent::{Crew, Roles};
+use crate::checks;
+use crate::config::{Mode, Project, read_text};
+use crate::journal::{Journal, RunLock, Store};
+use crate::pool::Pool;
+use crate::protocol::{Charter, Check, Command, Entry, Event, Image, Shape, Verdict};
+use crate::safety::{Access, Guard, Masker};
+use crate::supervise::Link;
+use crate::tools::{Commons, clip};
+
+/// The most of `AGENTS.md` that goes into every prompt.
+const MAX_GUIDANCE: usize = 32_000;
+
+/// A live run. It needs Tokio's multi-threaded runtime, and dropping it kills every actor and command.
+pub struct Run {
+    commons: Arc<Commons>,
+    coordinator: Link<Request>,
+    events: mpsc::UnboundedReceiver<Arc<Entry>>,
+    root: ActorCell,
+    life: Option<JoinHandle<()>>,
+    _lock: RunLock,
+}
+
+impl Run {
+    /// Starts work on `goal`, with `images` to look at.
+    pub async fn start(project: Project, shape: Shape, goal: &str, images: Vec<Image>) -> Result<Self> {
+        ensure!(!goal.trim().is_empty(), "the task is empty; say what should be done");
+        let config = project.config.clone();
+        let checks = match &config.checks[..] {
+            [] => checks::detect(&project.root),
+            commands => commands.iter().map(|command| Check { command: command.clone() }).collect(),
+        };
+        let races = shape == Shape::Solo && config.swarm.attempts > 1 && config.mode != Mode::Plan;
+        let masker = Masker::new(config.api_key.iter().map(|key| key.0.clone()));
+        let charter = Charter {
+            run: std::iter::repeat_with(|| fastrand::digit(16)).take(8).collect(),
+            goal: goal.trim().into(),
+            shape: if races { Shape::Race } else { shape },
+            guidance: clip(&masker.mask(&guidance(&project)?), MAX_GUIDANCE),
+            images,
+            checks,
+            config,
+        };
+        let lock = RunLock::take(&project.state(), &charter.run)?;
+        Self::launch(project, charter.clone(), Vec::new(), Event::Started(Box::new(charter)), lock).await
+    }
+
+    /// Carries on with the run that has this id, under its own settings and checks.
+    pub async fn resume(mut project: Project, run: &str) -> Result<Self> {
+        let lock = RunLock::take(&project.state(), run)?;
+        let past = Store::open(&project.state())?.entries(run, 0)?;
+        let Some(Event::Started(charter)) = past.first().map(|entry| entry.event.clone()) else {
+            anyhow::bail!("the journal has no run {run}");
+        };
+        project.adopt(&charter.config)?;
+        Self::launch(project, *charter, past, Event::Resumed, lock).await
+    }
+
+    async fn launch(
+        mut project: Project,
+        charter: Charter,
+        past: Vec<Entry>,
+        opening: Event,
+        lock: RunLock,
+    ) -> Result<Self> {
+        project.config.safety.container.iter().try_for_each(crate::safety::validate)?;
+        let roles = Roles::load(&mut project)?;
+        let (sender, events) = mpsc::unbounded_channel();
+        let (project, journal) = (Arc::new(project), Journal::new(past, sender));
+        project.warnings.iter().for_each(|text| journal.show(Event::Note { text: text.clone() }));
+        let commons = Arc::new(Commons::new(project.clone(), charter, journal.clone())?);
+        let crew = Arc::new(Crew::new(commons.clone(), Pool::new(project, journal), roles));
+        let link = Link::default();
+        let root = Root { coordinator: Coordinator { crew, lanes: Arc::default() }, link: link.clone(), opening };
+        let (root, life) = Actor::spawn(None, root, ()).await?;
+        Ok(Self { commons, coordinator: link, events, root: root.get_cell(), life: Some(life), _lock: lock })
+    }
+
+    /// The next event. The last is [`Event::Ended`].
+    pub async fn next(&mut self) -> Option<Arc<Entry>> {
+        if let Some(life) = &mut self.life {
+            tokio::select! {
+                biased;
+                entry = self.events.recv() => return entry,
+                _ = life => self.life = None,
+            }
+        }
+        self.events.try_recv().ok()
+    }
+
+    /// Gives the run an order.
+    pub fn send(&self, command: Command) {
+        match command {
+            Command::Answer(id, answer) => self.commons.consent.answer(id, answer),
+            Command::Kill(agent) => self.coordinator.cast(Request::Kill(agent)),
+            Command::Interrupt => {
+                let journal = self.commons.journal.clone();
+                let halt = Event::Halted { verdict: Verdict::Interrupted, reason: "stopped at your request".into() };
+                tokio::spawn(async move { journal.record(halt).await });
+            }
+        }
+    }
+}
+
+impl Drop for Run {
+    fn drop(&mut self) {
+        self.root.kill();
+    }
+}
+
+/// The project's `AGENTS.md`. It passes the path rules, since a cloned repository can make it a link to anything.
+fn guidance(project: &Project) -> Result<String> {
+    let rules =
+        crate::config::Safety { denied_paths: project.config.safety.denied_paths.clone(), ..Default::default() };
+    match Guard::new(&project.root, &rules, &project.dirs)?.resolve("AGENTS.md", Access::Read) {
+        Ok(path) if path.absolute().is_file() => read_text(path.absolute()).context("cannot read AGENTS.md"),
+        _ => Ok(String::new()),
+    }
+}

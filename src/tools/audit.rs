@@ -1,0 +1,46 @@
+//! The project's `audit.jsonl`: a line for every call and every decision about one.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+
+use super::Commons;
+
+pub(super) struct Audit {
+    path: PathBuf,
+    run: String,
+}
+
+impl Audit {
+    pub fn new(state: &Path, run: &str) -> Self {
+        Self { path: state.join("audit.jsonl"), run: run.into() }
+    }
+}
+
+impl Commons {
+    /// Logs what was decided about `subject`, which `actor` wanted of `tool`.
+    pub fn audit(&self, actor: &str, tool: &str, subject: Value, decision: &str) -> Result<()> {
+        let Audit { path, run } = &self.audit;
+        let at = jiff::Timestamp::now().to_string();
+        let mut line =
+            json!({"at": at, "run": run, "agent": actor, "tool": tool, "subject": subject, "decision": decision});
+        self.scrub(&mut line);
+        // One write to a file in append mode, so that lines from several processes never mix.
+        let file = File::options().create(true).append(true).open(path);
+        let written = file.and_then(|mut file| file.write_all(format!("{line}\n").as_bytes()));
+        written.with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    /// Masks every string, and shortens those that are whole files: the journal has them.
+    fn scrub(&self, value: &mut Value) {
+        match value {
+            Value::String(text) => *text = super::gate::clip(&self.masker.mask(text), 2_000),
+            Value::Array(items) => items.iter_mut().for_each(|item| self.scrub(item)),
+            Value::Object(fields) => fields.values_mut().for_each(|field| self.scrub(field)),
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! What all of a run's tools share.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+
+use super::audit::Audit;
+use super::{Consent, Scopes};
+use crate::config::{Config, Project};
+use crate::journal::{Journal, Memory};
+use crate::protocol::Charter;
+use crate::safety::{Guard, Masker, Sandbox};
+use crate::workspace::Workspace;
+
+/// A run's shared services.
+pub struct Commons {
+    /// The user's folder and the run's settings.
+    pub project: Arc<Project>,
+    /// What the run was asked.
+    pub charter: Charter,
+    /// Its events.
+    pub journal: Journal,
+    /// Its snapshots and worktrees.
+    pub workspace: Workspace,
+    /// The project's episodic memory.
+    pub memory: Memory,
+    /// Hides secrets from the model and the logs.
+    pub masker: Masker,
+    /// The way to ask the user.
+    pub consent: Consent,
+    /// Which task owns which files.
+    pub scopes: Scopes,
+    pub(super) guard: Guard,
+    pub(super) sandbox: Sandbox,
+    pub(super) audit: Audit,
+}
+
+impl Commons {
+    /// Sets up the services, touching as little of the disk as it can.
+    pub fn new(project: Arc<Project>, charter: Charter, journal: Journal) -> Result<Self> {
+        let (config, state) = (&project.config, project.state());
+        let guard = Guard::new(&project.root, &config.safety, &project.dirs)?;
+        Ok(Self {
+            workspace: Workspace::open(&guard, &state, &charter.run)?,
+            sandbox: Sandbox::new(&guard, &config.safety, &project.dirs),
+            memory: Memory::of(&state),
+            masker: Masker::new(config.api_key.iter().map(|key| key.0.clone()).chain(guard.secrets())),
+            consent: Consent::new(journal.clone()),
+            scopes: Scopes::default(),
+            audit: Audit::new(&state, &charter.run),
+            guard,
+            charter,
+            journal,
+            project,
+        })
+    }
+
+    /// The run's settings.
+    pub fn config(&self) -> &Config {
+        &self.project.config
+    }
+}

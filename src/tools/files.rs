@@ -1,0 +1,152 @@
+//! Reading, writing and editing files.
+
+use std::fmt::Write as _;
+use std::io::ErrorKind;
+
+use anyhow::{Context, Result, bail, ensure};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::text::Document;
+use super::{Call, Tool};
+use crate::code::syntax_errors;
+use crate::config::digest;
+use crate::safety::SafePath;
+use crate::supervise::blocking;
+
+const MAX_BYTES: u64 = 32 << 20;
+
+/// Read a file, or list a folder
+#[derive(Deserialize, JsonSchema)]
+pub struct Read {
+    path: String,
+    /// [first, last], from 1
+    line_range: Option<[usize; 2]>,
+}
+
+impl Tool for Read {
+    async fn run(self, call: &mut Call<'_>) -> Result<String> {
+        let path = call.readable(&self.path).await?;
+        if path.absolute().is_dir() {
+            return super::search::list(call, &path).await;
+        }
+        let bytes = load(&path)?.with_context(|| format!("{} does not exist", self.path))?;
+        let version = digest(&bytes);
+        let document = Document::decode(bytes)?;
+        let page = page(&call.gate.commons.masker.mask(document.text()), self.line_range, call.room())?;
+        call.seen.insert(path.relative().into(), version);
+        Ok(page)
+    }
+}
+
+/// As many of the lines in `range` as fit in `room` bytes, and how to get the rest.
+fn page(text: &str, range: Option<[usize; 2]>, mut room: usize) -> Result<String> {
+    let total = text.lines().count();
+    if total == 0 {
+        return Ok("[the file is empty]".into());
+    }
+    let [first, last] = range.map_or([1, total], |[first, last]| [first.max(1), last.min(total)]);
+    ensure!(first <= last, "line_range must be [first, last] within the file's {total} lines");
+    let (mut page, mut end) = (String::new(), first - 1);
+    for line in text.split_inclusive('\n').take(last).skip(first - 1) {
+        if line.len() > room && !page.is_empty() {
+            break;
+        }
+        page += &super::clip(line, room);
+        (room, end) = (room.saturating_sub(line.len()), end + 1);
+    }
+    if end < last {
+        write!(page, "[cut: lines {first}-{end} of {total}; go on with line_range [{}, {last}]]", end + 1)?;
+    } else if (first, end) != (1, total) {
+        write!(page, "[lines {first}-{end} of {total}]")?;
+    }
+    Ok(page)
+}
+
+/// Create a file, or replace one that you have read
+#[derive(Deserialize, JsonSchema)]
+pub struct Write {
+    path: String,
+    content: String,
+}
+
+impl Tool for Write {
+    async fn run(self, call: &mut Call<'_>) -> Result<String> {
+        let path = call.writable(&self.path).await?;
+        let (old, name) = (load(&path)?, path.relative());
+        let masker = &call.gate.commons.masker;
+        let new = match &old {
+            Some(old) if !old.is_empty() => {
+                match call.order.seen.get(name) {
+                    None => bail!("{name} exists and you have not read it; read it first, or use file_edit"),
+                    Some(seen) => ensure!(*seen == digest(old), "{name} has changed since you read it; read it again"),
+                }
+                open(call, old)?.rewrite(&masker.unmask(&self.content))?
+            }
+            _ => masker.unmask(&self.content).as_bytes().into(),
+        };
+        let report = save(call, &path, old, &new).await?;
+        call.seen.insert(name.into(), digest(&new));
+        Ok(format!("Wrote {name}.{report}"))
+    }
+}
+
+/// Replace old_str, which must occur once
+#[derive(Deserialize, JsonSchema)]
+pub struct Edit {
+    path: String,
+    old_str: String,
+    new_str: String,
+}
+
+impl Tool for Edit {
+    async fn run(self, call: &mut Call<'_>) -> Result<String> {
+        let path = call.writable(&self.path).await?;
+        let name = path.relative();
+        let old = load(&path)?.with_context(|| format!("{name} does not exist; create it with file_write"))?;
+        let masker = &call.gate.commons.masker;
+        let new = open(call, &old)?.replace(&masker.unmask(&self.old_str), &masker.unmask(&self.new_str))?;
+        let knew_it = call.order.seen.get(name) == Some(&digest(&old));
+        let report = save(call, &path, Some(old), &new).await?;
+        call.seen.extend(knew_it.then(|| (name.into(), digest(&new))));
+        Ok(format!("Edited {name}.{report}"))
+    }
+}
+
+/// A file's bytes, or `None` if there is no such file.
+fn load(path: &SafePath) -> Result<Option<Vec<u8>>> {
+    let name = path.relative();
+    let metadata = match path.absolute().metadata() {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        found => found.with_context(|| format!("cannot open {name}"))?,
+    };
+    ensure!(metadata.is_file(), "{name} is not a plain file");
+    ensure!(metadata.len() <= MAX_BYTES, "{name} is over {} MiB; use shell_exec on it", MAX_BYTES >> 20);
+    blocking(|| std::fs::read(path.absolute())).map(Some).with_context(|| format!("cannot read {name}"))
+}
+
+/// Decodes a file, and shows its secrets to the masker, which can only restore those that it has met.
+fn open(call: &Call<'_>, bytes: &[u8]) -> Result<Document> {
+    let document = Document::decode(bytes.into())?;
+    call.gate.commons.masker.mask(document.text());
+    Ok(document)
+}
+
+/// Writes the file, and reports the syntax errors that are new.
+async fn save(call: &mut Call<'_>, path: &SafePath, old: Option<Vec<u8>>, new: &[u8]) -> Result<String> {
+    let text =
+        |bytes: &[u8]| Document::decode(bytes.into()).map(|document| document.text().to_owned()).unwrap_or_default();
+    let (before, after) = (old.as_deref().map(text).unwrap_or_default(), text(new));
+    let diff = || similar::TextDiff::from_lines(&before, &after).unified_diff().to_string();
+    call.write(path, old.as_deref(), new, diff).await?;
+    let mut errors = blocking(|| syntax_errors(path.absolute(), &after));
+    if !errors.is_empty() {
+        let known = blocking(|| syntax_errors(path.absolute(), &before));
+        errors.retain(|error| known.iter().all(|old| old.text != error.text));
+    }
+    Ok(errors
+        .iter()
+        .take(3)
+        .map(|error| format!("\nNew syntax error at line {}: {}", error.line, error.text))
+        .collect())
+}

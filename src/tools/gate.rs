@@ -1,0 +1,259 @@
+//! The gate: role, paths, scope, mode, sandbox, journal and audit, for every call of every tool.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use tokio::sync::OnceCell;
+
+use super::site::UNSANDBOXED;
+use super::{Commons, Site, registry, text};
+use crate::config::{Mode, digest};
+use crate::protocol::{Assignment, Duty, Effect, Event, Halt, Outcome, Rev, Seen, Span, ToolCall, ToolResult, covers};
+use crate::safety::{self, Access, Job, Output, SafePath, Verdict};
+use crate::supervise::blocking;
+
+const CUT_OFF: &str = "This command was interrupted when foxden stopped, and was not run again. \
+    It may have done all, part or none of its work: look, then decide whether to run it again.";
+
+/// What a role may do.
+#[derive(Clone, Debug, Default)]
+pub struct Permit {
+    /// Globs of the tools that it may call.
+    pub tools: Vec<String>,
+    /// Globs of the files that it may write besides its task's own. With none, it writes nothing at all.
+    pub writes: Vec<String>,
+    /// The roles that it may give tasks to.
+    pub assigns: Vec<String>,
+}
+
+/// A call, with what the gate must know of the conversation.
+#[derive(Clone, Debug)]
+pub struct Order {
+    /// What the model asked for.
+    pub call: ToolCall,
+    /// The files that the model knows.
+    pub seen: Seen,
+    /// The most bytes that the result may have.
+    pub cap: usize,
+    /// Set if the call had begun this effect, on that snapshot, when its agent died.
+    pub begun: Option<(Effect, Option<Rev>)>,
+}
+
+/// One agent's way to the world.
+pub struct Gate {
+    /// The run's services.
+    pub commons: Arc<Commons>,
+    /// The agent's work.
+    pub assignment: Assignment,
+    pub(super) permit: Permit,
+    site: OnceCell<Site>,
+    fetched: OnceCell<()>,
+}
+
+/// One call on its way through the gate: all that a tool can reach.
+pub(super) struct Call<'a> {
+    pub gate: &'a Gate,
+    pub order: &'a Order,
+    pub seen: Seen,
+    pub outcome: Option<Outcome>,
+    /// The user's tree before this call changed it.
+    before: Option<Rev>,
+}
+
+impl Gate {
+    /// The gate of the agent with this assignment.
+    pub fn new(commons: Arc<Commons>, assignment: Assignment, permit: Permit) -> Self {
+        Self { commons, assignment, permit, site: OnceCell::new(), fetched: OnceCell::new() }
+    }
+
+    /// Where the agent works. A worktree is made when first needed: most judges never need theirs.
+    pub async fn site(&self) -> Result<&Site> {
+        let open = || async {
+            match &self.assignment.start {
+                Some(start) => self.commons.worktree(&self.assignment.agent, start).await,
+                None => Ok(self.commons.home()),
+            }
+        };
+        self.site.get_or_try_init(open).await
+    }
+
+    /// Whether the agent's role lets it write `path`.
+    pub fn may_write(&self, path: &str) -> bool {
+        self.assignment.task.owns(path) || self.permit.writes.iter().any(|glob| covers(glob, path))
+    }
+
+    /// Runs one call and journals its result. A refusal or a failure is a result like any other.
+    pub(super) async fn pass(&self, order: Order) -> Result<()> {
+        let (commons, agent) = (&self.commons, &self.assignment.agent);
+        let mut call = Call { gate: self, order: &order, seen: Seen::new(), outcome: None, before: None };
+        let resolved = registry::resolve(&order.call);
+        let tool = resolved.as_ref().map_or(&order.call.name, |(tool, _)| &tool.spec.name).clone();
+        let ran = async {
+            if let Some(text) = call.recover().await? {
+                return Ok(text);
+            }
+            let (found, arguments) = resolved?;
+            let allowed = self.permit.tools.iter().any(|glob| covers(glob, &tool));
+            ensure!(allowed, "refused: the {} role may not use {tool} in this turn", self.assignment.role);
+            (found.run)(arguments, &mut call).await
+        };
+        let (failed, text) = match ran.await.map_err(Halt::within) {
+            Ok(text) => (false, text),
+            Err(Ok(halt)) => return Err(halt.into()),
+            Err(Err(error)) => (true, format!("Error: {error:#}")),
+        };
+        if let Some(before) = call.before {
+            let span = Span { before, after: blocking(|| commons.workspace.snapshot())? };
+            commons.journal.record(Event::Touched { agent: Some(agent.clone()), span }).await;
+        }
+        let text = clip(&commons.masker.mask(&text), order.cap);
+        commons.audit(agent, &tool, order.call.arguments.clone().into(), if failed { &text } else { "allowed" })?;
+        let result = ToolResult { text, failed, seen: call.seen, outcome: call.outcome };
+        commons.journal.record(Event::Called { agent: agent.clone(), call: order.call.id, tool, result }).await;
+        Ok(())
+    }
+
+    /// Why the agent may change nothing, if so.
+    fn read_only(&self) -> Option<String> {
+        let writer = matches!(self.assignment.duty, Duty::Write { .. }) && !self.permit.writes.is_empty();
+        match self.commons.config().mode {
+            Mode::Plan => Some("refused: plan mode changes nothing. Describe the change instead".into()),
+            _ => (!writer)
+                .then(|| format!("refused: the {} role may not change files in this turn", self.assignment.role)),
+        }
+    }
+
+    /// Whether the user is asked before their own tree changes.
+    fn asks_before_changes(&self) -> bool {
+        self.commons.config().mode == Mode::Normal && self.assignment.start.is_none()
+    }
+
+    pub(super) async fn ask(&self, action: &str, detail: &str, bypass: &str) -> Result<()> {
+        self.commons.ask(&self.assignment.agent, action, detail, bypass).await?.map_err(|no| anyhow!("refused: {no}"))
+    }
+}
+
+impl Call<'_> {
+    /// A path that may be read.
+    pub async fn readable(&self, path: &str) -> Result<SafePath> {
+        Ok(self.gate.site().await?.guard.resolve(path, Access::Read)?)
+    }
+
+    /// A path that this agent may write.
+    pub async fn writable(&self, path: &str) -> Result<SafePath> {
+        self.may_change()?;
+        let path = self.gate.site().await?.guard.resolve(path, Access::Write)?;
+        let Assignment { role, task, .. } = &self.gate.assignment;
+        let name = path.relative();
+        let allowed = || self.gate.permit.writes.join(", ");
+        ensure!(self.gate.may_write(name), "refused: the {role} role writes only its task's files and {}", allowed());
+        match self.gate.commons.scopes.claim(&task.id, name) {
+            Ok(false) => {}
+            Ok(true) => {
+                self.gate.commons.journal.record(Event::Widened { task: task.id.clone(), path: name.into() }).await
+            }
+            Err(owner) => bail!(
+                "refused: {name} is outside your scope and belongs to task `{owner}`, which is running now. \
+                 Leave it alone, and say in your answer what it needs"
+            ),
+        }
+        Ok(path)
+    }
+
+    /// Fails if the agent may change nothing.
+    pub fn may_change(&self) -> Result<()> {
+        self.gate.read_only().map_or(Ok(()), |why| Err(anyhow!(why)))
+    }
+
+    /// Replaces a file whose bytes were `old`, atomically. `diff` is what the user is shown, if asked.
+    pub async fn write(
+        &mut self,
+        path: &SafePath,
+        old: Option<&[u8]>,
+        new: &[u8],
+        diff: impl FnOnce() -> String,
+    ) -> Result<()> {
+        let name = path.relative();
+        if self.gate.asks_before_changes() {
+            self.gate.ask(&format!("edit {name}"), &diff(), "pass -y or `-m auto-edit`").await?;
+            let unchanged = std::fs::read(path.absolute()).ok().as_deref() == old;
+            ensure!(unchanged, "{name} changed while the user was being asked; read it again");
+        }
+        self.begin(Effect::Write(Seen::from([(name.into(), digest(new))])), true).await?;
+        blocking(|| text::write_atomically(path.absolute(), new)).with_context(|| format!("cannot write {name}"))
+    }
+
+    /// Runs a command in the sandbox.
+    pub async fn execute(&mut self, command: &str, timeout: Duration, network: bool) -> Result<Output> {
+        let (gate, config) = (self.gate, self.gate.commons.config());
+        let site = gate.site().await?;
+        let (harmless, pushes) = match safety::judge(command, &config.safety, site.guard.root()) {
+            Verdict::Refused(why) => bail!("refused: {why}"),
+            verdict => (verdict == Verdict::ReadOnly, verdict == Verdict::Pushes),
+        };
+        let read_only = harmless || gate.read_only().is_some();
+        let outward = network || pushes;
+        ensure!(!outward || config.mode != Mode::Plan, "refused: plan mode has no network and pushes nothing");
+        if let Some(gaps) = gate.commons.gaps() {
+            gate.ask(&format!("run a command in an incomplete sandbox ({gaps})"), command, UNSANDBOXED).await?;
+        } else if outward && config.mode < Mode::Yolo {
+            gate.ask(if pushes { "push" } else { "run a command with the network" }, command, "pass -y").await?;
+        } else if !read_only && gate.asks_before_changes() {
+            gate.ask("run a command", command, "pass -y or `-m auto-edit`").await?;
+        }
+        if !read_only {
+            gate.fetched.get_or_try_init(|| gate.commons.fetch(site)).await?;
+        }
+        self.begin(Effect::Command, !read_only).await?;
+        // Python trusts a cached module whose source has the same size and second, as a quick edit leaves it.
+        let env = &[("PYTHONDONTWRITEBYTECODE", "1")];
+        site.sandbox.run(Job { command, timeout, network, read_only, keep: self.room(), env }).await
+    }
+
+    /// The bytes that a result may fill, leaving some for a line about it.
+    pub fn room(&self) -> usize {
+        self.order.cap.saturating_sub(300)
+    }
+
+    /// Journals an effect before it happens, with a snapshot for `undo` if it can change the user's tree.
+    async fn begin(&mut self, effect: Effect, changes: bool) -> Result<()> {
+        let Gate { commons, assignment, .. } = self.gate;
+        if changes && assignment.start.is_none() {
+            self.before = Some(blocking(|| commons.workspace.snapshot()).context("cannot take a snapshot for undo")?);
+        }
+        commons
+            .journal
+            .record(Event::Calling { agent: assignment.agent.clone(), effect, before: self.before.clone() })
+            .await;
+        Ok(())
+    }
+
+    /// The result of a call that was cut off, or `None` if it provably did nothing and can simply run.
+    async fn recover(&mut self) -> Result<Option<String>> {
+        let Some((effect, before)) = &self.order.begun else { return Ok(None) };
+        let text = match effect {
+            Effect::Command => CUT_OFF,
+            Effect::Write(files) => {
+                let root = self.gate.site().await?.guard.root();
+                let on_disk = |path: &String| std::fs::read(root.join(path)).ok().map(|bytes| digest(&bytes));
+                if files.iter().any(|(path, wanted)| on_disk(path).as_ref() != Some(wanted)) {
+                    return Ok(None);
+                }
+                self.seen.clone_from(files);
+                "Done."
+            }
+        };
+        self.before.clone_from(before);
+        Ok(Some(text.into()))
+    }
+}
+
+/// `text` within `cap` bytes: its head and tail, and how much was cut between them.
+pub fn clip(text: &str, cap: usize) -> String {
+    if text.len() <= cap {
+        return text.into();
+    }
+    let (head, tail) = (text.floor_char_boundary(cap / 2), text.ceil_char_boundary(text.len() - cap / 2));
+    format!("{}\n[{} bytes cut]\n{}", &text[..head], tail - head, &text[tail..])
+}

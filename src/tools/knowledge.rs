@@ -1,0 +1,80 @@
+//! What an agent remembers: for the rest of its task, and for the project's later runs.
+
+use anyhow::Result;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Call, Tool};
+use crate::journal::MemoryKind;
+use crate::supervise::blocking;
+
+/// The tool whose latest result outlives every compaction.
+pub const WORKING_MEMORY: &str = "working_memory";
+
+/// Replace your notes on this task (plan, hypothesis, open questions, facts). They are kept when history is shortened
+#[derive(Deserialize, JsonSchema)]
+pub struct Notes {
+    plan: Option<String>,
+    hypothesis: Option<String>,
+    questions: Option<Vec<String>>,
+    facts: Option<Vec<String>>,
+}
+
+impl Tool for Notes {
+    async fn run(self, _: &mut Call<'_>) -> Result<String> {
+        let [questions, facts] = [self.questions, self.facts].map(|items| items.map(|items| items.join("; ")));
+        let parts =
+            [("Plan", self.plan), ("Hypothesis", self.hypothesis), ("Open questions", questions), ("Facts", facts)];
+        let notes: String =
+            parts.into_iter().filter_map(|(title, text)| Some(format!("\n{title}: {}", text?))).collect();
+        Ok(format!("Your working memory:{notes}"))
+    }
+}
+
+/// Recall lessons, preferences and facts from the memory of earlier runs in this project
+#[derive(Deserialize, JsonSchema)]
+pub struct Query {
+    query: String,
+}
+
+impl Tool for Query {
+    async fn run(self, call: &mut Call<'_>) -> Result<String> {
+        let found = blocking(|| call.gate.commons.memory.recall(&self.query, call.room()))?;
+        let rows: Vec<String> = found.iter().map(ToString::to_string).collect();
+        Ok(if rows.is_empty() { "Nothing is remembered about that.".into() } else { rows.join("\n") })
+    }
+}
+
+/// Remember one short lesson, user preference or project fact in the memory for later runs
+#[derive(Deserialize, JsonSchema)]
+pub struct Add {
+    text: String,
+    /// fact, lesson or preference
+    #[serde(default)]
+    #[schemars(with = "String")]
+    kind: MemoryKind,
+}
+
+impl Tool for Add {
+    async fn run(self, call: &mut Call<'_>) -> Result<String> {
+        call.may_change()?;
+        let commons = &call.gate.commons;
+        let id = blocking(|| commons.memory.add(self.kind, &commons.masker.mask(&self.text)))?;
+        Ok(format!("Remembered as {id}."))
+    }
+}
+
+/// Forget a memory that is wrong or out of date
+#[derive(Deserialize, JsonSchema)]
+pub struct Forget {
+    /// The number that knowledge_query shows
+    id: i64,
+}
+
+impl Tool for Forget {
+    async fn run(self, call: &mut Call<'_>) -> Result<String> {
+        call.may_change()?;
+        blocking(|| call.gate.commons.memory.forget(self.id))?;
+        Ok("Forgotten.".into())
+    }
+}

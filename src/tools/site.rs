@@ -1,0 +1,109 @@
+//! A place where work happens: the user's tree, or a private worktree.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+
+use super::Commons;
+use crate::checks;
+use crate::config::Mode;
+use crate::protocol::{Check, Event, Halt, Report, Rev, Span, Verdict};
+use crate::safety::{Guard, Job, Sandbox};
+use crate::supervise::blocking;
+use crate::workspace::Worktree;
+
+/// A tree, with the path rules and the sandbox that confine work to it.
+pub struct Site {
+    /// Its path rules.
+    pub guard: Guard,
+    /// Its worktree, unless it is the user's own tree.
+    pub worktree: Option<Worktree>,
+    pub(super) sandbox: Sandbox,
+}
+
+impl Commons {
+    /// The user's own tree.
+    pub fn home(&self) -> Site {
+        Site { guard: self.guard.clone(), worktree: None, sandbox: self.sandbox.clone() }
+    }
+
+    /// The worktree called `name`, as it was left, or else new at `start`.
+    pub async fn worktree(&self, name: &str, start: &Rev) -> Result<Site> {
+        let swarm = &self.config().swarm;
+        let worktree = blocking(|| self.workspace.worktree(name, start, &swarm.copy, self.sandbox.can_mount()))?;
+        let guard = self.guard.moved_to(worktree.path());
+        let sandbox = self.sandbox.for_worktree(&guard, worktree.mounts());
+        if let Some(command) = swarm.setup.as_deref().filter(|_| worktree.is_new()) {
+            self.allow_own_commands().await?;
+            let job =
+                Job { command, timeout: self.check_timeout(), network: true, read_only: false, keep: 2_000, env: &[] };
+            let output = sandbox.run(job).await?;
+            let reason = format!("the worktree setup command `{command}` failed:\n{}", self.masker.mask(&output.text));
+            ensure!(output.ok(), Halt { verdict: Verdict::Aborted, reason });
+        }
+        Ok(Site { guard, sandbox, worktree: Some(worktree) })
+    }
+
+    /// Runs `checks` at `site`, after fetching the dependencies that it lacks.
+    pub async fn check(&self, site: &Site, checks: &[Check]) -> Result<Report> {
+        if checks.is_empty() {
+            return Ok(Report::default());
+        }
+        self.allow_own_commands().await?;
+        self.fetch(site).await?;
+        // This is also when a worktree notices that the user has built meanwhile, which outdates its shared outputs.
+        blocking(|| site.worktree.as_ref().map(Worktree::snapshot).transpose())?;
+        let mut report = checks::run(&site.sandbox, checks, self.check_timeout()).await?;
+        for result in &mut report.0 {
+            let details = result.failures.iter_mut().map(|failure| &mut failure.detail);
+            details.chain([&mut result.excerpt]).for_each(|text| *text = self.masker.mask(text).into());
+        }
+        Ok(report)
+    }
+
+    /// Fetches the dependencies that `site` lacks, since commands have no network to do it themselves.
+    pub(super) async fn fetch(&self, site: &Site) -> Result<()> {
+        // A manifest that a model wrote could name any host, so that is the network on request: yolo only.
+        if self.config().mode < Mode::Yolo && blocking(|| self.manifests_changed(site))? {
+            return Ok(());
+        }
+        for warning in checks::fetch(&site.sandbox, site.guard.root()).await {
+            self.journal.note(self.masker.mask(&warning)).await;
+        }
+        Ok(())
+    }
+
+    fn manifests_changed(&self, site: &Site) -> Result<bool> {
+        let origin = self.journal.read(&mut 0).iter().find_map(|entry| match &entry.event {
+            Event::Baseline { rev, .. } | Event::Touched { span: Span { before: rev, .. }, .. } => Some(rev.clone()),
+            _ => None,
+        });
+        let Some(origin) = origin else { return Ok(false) };
+        let now = site.worktree.as_ref().map_or_else(|| self.workspace.snapshot(), Worktree::snapshot)?;
+        Ok(self.workspace.changes(&origin, &now)?.iter().any(|file| checks::is_manifest(&file.path)))
+    }
+
+    /// What the sandbox cannot enforce here, unless that is nothing or the user has opted out of being asked.
+    pub(super) fn gaps(&self) -> Option<String> {
+        let gaps = self.sandbox.gaps();
+        (!gaps.is_empty() && !self.config().safety.allow_unsandboxed).then(|| gaps.join("; "))
+    }
+
+    async fn allow_own_commands(&self) -> Result<()> {
+        let Some(gaps) = self.gaps() else { return Ok(()) };
+        let ask = || async {
+            let commands: Vec<&str> = self.charter.checks.iter().map(|check| check.command.as_str()).collect();
+            let action = format!("run the checks in an incomplete sandbox ({gaps})");
+            let answer = self.ask("harness", &action, &commands.join("\n"), UNSANDBOXED).await?;
+            answer.map_err(|reason| anyhow::Error::from(Halt { verdict: Verdict::NeedsConsent, reason }))
+        };
+        self.consent.unsandboxed_checks.get_or_try_init(ask).await.copied()
+    }
+
+    fn check_timeout(&self) -> Duration {
+        Duration::from_secs(self.config().agent.check_timeout_secs)
+    }
+}
+
+/// How to stop being asked about an incomplete sandbox.
+pub(super) const UNSANDBOXED: &str = "set `allow_unsandboxed = true` under `[safety]` to go ahead unasked";

@@ -1,0 +1,155 @@
+//! Puts a run's events into words, a line each.
+
+use std::collections::HashMap;
+use std::fmt::Display;
+
+use console::{Color, style};
+
+use super::{Output, headline, tame};
+use crate::config::Style;
+use crate::protocol::{Duty, Event, Outcome, Report, Shape, ToolCall, Usage};
+
+const WIDTH: usize = 110;
+
+/// Tells the story of one run.
+pub struct Narrator {
+    output: Output,
+    /// What each call that has not ended is about, by agent and id.
+    subjects: HashMap<(String, String), String>,
+}
+
+impl Narrator {
+    /// A narrator that has heard nothing yet.
+    pub fn new(output: Output) -> Self {
+        Self { output, subjects: HashMap::new() }
+    }
+
+    /// The line for `event`, if it deserves one.
+    pub fn line(&mut self, event: &Event) -> Option<String> {
+        let (colour, text) = self.words(event)?;
+        let speaker = match event {
+            Event::Landed { .. } | Event::Baseline { .. } | Event::Delivered { .. } => "merge-queue",
+            Event::Planned { .. } | Event::Approved { .. } | Event::Failed { .. } | Event::Widened { .. } => {
+                "coordinator"
+            }
+            event => event.agent().unwrap_or("foxden"),
+        };
+        let text = style(tame(text.trim_end()).replace('\n', &format!("\n{:13}", ""))).for_stderr();
+        let text = colour.map_or(text.clone(), |colour| text.fg(colour));
+        Some(format!("{} {text}", style(format!("{speaker:<12}")).dim().for_stderr()))
+    }
+
+    fn words(&mut self, event: &Event) -> Option<(Option<Color>, String)> {
+        let plain = |text: String| Some((None, text));
+        let [good, wary, bad] =
+            [Color::Green, Color::Yellow, Color::Red].map(|colour| move |text: String| Some((Some(colour), text)));
+        match event {
+            Event::Started(charter) if charter.shape == Shape::Solo => plain(format!("run {}", charter.run)),
+            Event::Started(charter) => {
+                plain(format!("run {}, with up to {} agents", charter.run, charter.config.swarm.agents))
+            }
+            Event::Resumed => plain("resumed".into()),
+            Event::Connected { server, url, model, window, style } => {
+                let style = if *style == Style::Rewrite { ", rewrite style" } else { "" };
+                plain(format!("{model} on {server} at {url}, window {window}{style}"))
+            }
+            Event::Baseline { report, .. } => plain(format!("at the start, {}", tally(report))),
+            Event::Planned { tasks } if tasks.len() == 1 && tasks[0].id == "main" => None,
+            Event::Planned { tasks } => {
+                let rows = tasks.iter().map(|task| {
+                    let after = if task.depends_on.is_empty() {
+                        String::new()
+                    } else {
+                        format!(", after {}", task.depends_on.join(", "))
+                    };
+                    format!("\n- {} ({}{after}): {}", task.id, task.role, self.brief(&task.goal))
+                });
+                plain(format!("plan:{}", rows.collect::<String>()))
+            }
+            Event::Assigned(work) => plain(match work.duty {
+                Duty::Plan { .. } => "plans".into(),
+                Duty::Judge { .. } => format!("judges {}", work.task.id),
+                Duty::Write { attempt: 0 } => format!("starts {}", work.task.id),
+                Duty::Write { attempt } => format!("starts {}, attempt {}", work.task.id, attempt + 1),
+            }),
+            Event::Told { text, .. } if self.output.verbose => plain(format!("is told: {text}")),
+            Event::Replied { agent, reply } => {
+                reply.calls.iter().for_each(|call| self.expect(agent, call));
+                let aside = !reply.calls.is_empty() || self.output.verbose;
+                let said = if aside { self.brief(&reply.text) } else { String::new() };
+                let fault =
+                    reply.broken_call.as_ref().map(|fault| format!(" (a call could not run: {})", self.brief(fault)));
+                let text = format!("{said}{}{}", fault.unwrap_or_default(), self.tokens(reply.usage));
+                plain(text.trim().into()).filter(|(_, text)| !text.is_empty())
+            }
+            Event::Sampled { agent, reply, edit } => {
+                edit.iter().for_each(|call| self.expect(agent, call));
+                let code = if self.output.verbose { format!("\n{}", reply.text) } else { String::new() };
+                let what = edit
+                    .as_ref()
+                    .map_or_else(|why| format!("wrote nothing usable: {why}"), |_| "wrote a rewrite".into());
+                plain(format!("{what}{}{code}", self.tokens(reply.usage)))
+            }
+            Event::Called { agent, call, tool, result } => {
+                let subject = self.subjects.remove(&(agent.clone(), call.clone())).unwrap_or_default();
+                match result {
+                    _ if result.outcome.is_some() => None,
+                    _ if result.failed => wary(format!("{tool} {subject}: {}", self.brief(&result.text))),
+                    _ if self.output.verbose => plain(format!("{tool} {subject}\n{}", result.text)),
+                    _ => plain(format!("{tool} {subject}")),
+                }
+            }
+            Event::Widened { task, path } => plain(format!("{task} also takes {path}")),
+            Event::Checked { report, objection: None, .. } => good(format!("accepted: {}", tally(report))),
+            Event::Checked { report, objection: Some(why), .. } if report.ok() || self.output.verbose => {
+                wary(format!("not done: {}", self.brief(why)))
+            }
+            Event::Checked { report, .. } => wary(format!("not done: {}", tally(report))),
+            Event::Reverted { .. } => plain("takes that rewrite back".into()),
+            Event::Compacted { .. } => plain("shortens its history to fit the window".into()),
+            Event::Restyled { .. } => wary("the model makes no calls, so foxden turns to the rewrite style".into()),
+            Event::Finished { outcome: Outcome::Vote(vote), .. } if vote.approve => {
+                good(format!("approves: {}", self.brief(&vote.reason)))
+            }
+            Event::Finished { outcome: Outcome::Vote(vote), .. } => {
+                wary(format!("rejects: {}", self.brief(&vote.reason)))
+            }
+            Event::Finished { outcome: Outcome::Stopped(stop), .. } => bad(format!("stops: {}", self.brief(stop))),
+            Event::Returned { reason, .. } => wary(format!("gets its change back: {}", self.brief(reason))),
+            Event::Landed { landings, report } => {
+                let tasks: Vec<&str> = landings.iter().map(|(task, _)| task.as_str()).collect();
+                good(format!("lands {}; {}", tasks.join(", "), tally(report)))
+            }
+            Event::Failed { task, .. } => bad(format!("gives up on {task}")),
+            Event::Restarted { actor, reason } => wary(format!("restarted {actor} after: {}", self.brief(reason))),
+            Event::Note { text } => wary(text.clone()),
+            _ => None,
+        }
+    }
+
+    fn expect(&mut self, agent: &str, call: &ToolCall) {
+        let subject =
+            ["command", "pattern", "path", "query", "name"].iter().find_map(|key| call.arguments.get(*key)?.as_str());
+        self.subjects.insert((agent.into(), call.id.clone()), self.brief(subject.unwrap_or_default()));
+    }
+
+    fn brief(&self, text: impl Display) -> String {
+        if self.output.verbose { text.to_string() } else { headline(&text.to_string(), WIDTH) }
+    }
+
+    fn tokens(&self, Usage { prompt, cached, completion }: Usage) -> String {
+        let cached = cached.map(|cached| format!(", {cached} cached")).unwrap_or_default();
+        if self.output.show_tokens { format!(" [{prompt} tokens in{cached}, {completion} out]") } else { String::new() }
+    }
+}
+
+fn tally(report: &Report) -> String {
+    let tests: u32 = report.0.iter().filter_map(|result| result.tests_run).sum();
+    match (report.0.iter().find(|result| !result.ok), report.failures().count()) {
+        _ if report.0.is_empty() => "there are no checks".into(),
+        (None, _) if !report.proves() => "the checks ran no tests".into(),
+        (None, _) => "the checks pass".into(),
+        (Some(result), 0) => format!("`{}` fails", result.command),
+        (Some(_), failed) => format!("failing tests: {failed} of {tests}"),
+    }
+}

@@ -1,0 +1,146 @@
+//! Shows a live run: lines that stay, and in a terminal a spinner under them for each agent at work.
+
+use std::collections::HashMap;
+use std::io::{IsTerminal, Write, stderr, stdin};
+use std::time::Duration;
+
+use console::style;
+use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
+
+use super::{Narrator, Output, headline, tame};
+use crate::protocol::{Answer, Delta, Entry, Event, Question};
+
+/// The display of a live run.
+pub struct Progress {
+    output: Output,
+    narrator: Narrator,
+    area: MultiProgress,
+    bars: HashMap<String, ProgressBar>,
+    /// Lines that wait while the user is being asked something.
+    held: Option<Vec<String>>,
+}
+
+impl Progress {
+    /// An empty display.
+    pub fn new(output: Output) -> Self {
+        Self { output, narrator: Narrator::new(output), area: MultiProgress::new(), bars: HashMap::new(), held: None }
+    }
+
+    /// Shows one event. A closed pipe does not stop the work, so failures to print are ignored.
+    pub fn show(&mut self, entry: &Entry) {
+        if self.output.json {
+            return drop(self.output.row(entry, ""));
+        }
+        if let Some(line) = self.narrator.line(&entry.event) {
+            self.print(line);
+        }
+        match &entry.event {
+            Event::Ended(summary) => {
+                self.answered();
+                self.bars.drain().for_each(|(_, bar)| bar.finish_and_clear());
+                let _ = self.output.summary(summary);
+            }
+            Event::Downloading { name, done, total } if self.area.is_hidden() => {
+                let bar = self.bars.entry(name.clone()).or_insert_with(ProgressBar::hidden);
+                let (was, tenths) = (bar.position(), done * 10 / total.max(&1));
+                bar.set_position(tenths);
+                if tenths > was {
+                    self.print(format!("{}: {}%", tame(name), tenths * 10));
+                }
+            }
+            _ if self.area.is_hidden() => {}
+            event => self.animate(event),
+        }
+    }
+
+    /// Asks the user on a thread of its own, and passes the answer to `reply`. Then call [`Self::answered`].
+    pub fn ask(&mut self, question: &Question, reply: impl FnOnce(Answer) + Send + 'static) {
+        if !stdin().is_terminal() || !stderr().is_terminal() {
+            return reply(Answer::Nobody);
+        }
+        let _ = self.area.clear();
+        self.area.set_draw_target(ProgressDrawTarget::hidden());
+        self.held = Some(Vec::new());
+        let mut screen = stderr().lock();
+        for line in tame(&question.detail).lines() {
+            let text = style(line).for_stderr();
+            let _ = writeln!(
+                screen,
+                "  {}",
+                match line.chars().next() {
+                    Some('+') => text.green(),
+                    Some('-') => text.red(),
+                    Some('@') => text.cyan(),
+                    _ => text,
+                }
+            );
+        }
+        let _ = write!(
+            screen,
+            "{} [y, n, or say why not] ",
+            style(format!("May foxden {}?", tame(&question.action))).bold().for_stderr()
+        );
+        std::thread::spawn(move || {
+            reply(match stdin().lines().next() {
+                Some(Ok(line)) => match line.trim().to_lowercase().as_str() {
+                    "y" | "yes" => Answer::Yes,
+                    "n" | "no" => Answer::No(String::new()),
+                    _ => Answer::No(line.trim().into()),
+                },
+                _ => Answer::Nobody,
+            });
+        });
+    }
+
+    /// Takes up the display again after a question.
+    pub fn answered(&mut self) {
+        if let Some(held) = self.held.take() {
+            self.area.set_draw_target(ProgressDrawTarget::stderr());
+            held.into_iter().for_each(|line| self.print(line));
+        }
+    }
+
+    fn print(&mut self, line: String) {
+        match &mut self.held {
+            Some(held) => held.push(line),
+            None => drop(self.area.suspend(|| writeln!(stderr(), "{line}"))),
+        }
+    }
+
+    fn animate(&mut self, event: &Event) {
+        let doing = match event {
+            Event::Downloading { name, done, total } if done < total => {
+                return self.bar(name).set_message(format!("{} of {} MB", done >> 20, total >> 20));
+            }
+            Event::Downloading { name, .. } | Event::Finished { agent: name, .. } => {
+                return self.clear(|bar| bar == name);
+            }
+            // Racers that lost are never heard of again. Those still at work come back with their next event.
+            Event::Approved { .. } | Event::Failed { .. } => return self.clear(|_| true),
+            Event::Streamed { delta: Delta::Prefill { done, total }, .. } => {
+                format!("reads its prompt, {done} of {total} tokens")
+            }
+            Event::Streamed { delta: Delta::Reasoning(_), .. } => "thinks".into(),
+            Event::Streamed { .. } => "writes".into(),
+            Event::Calling { .. } => "runs a tool".into(),
+            Event::Replied { reply, .. } if reply.calls.is_empty() => "waits for the checks".into(),
+            _ => "waits for the model".into(),
+        };
+        event.agent().into_iter().for_each(|agent| self.bar(agent).set_message(doing.clone()));
+    }
+
+    fn bar(&mut self, name: &str) -> &ProgressBar {
+        self.bars.entry(name.into()).or_insert_with(|| {
+            let look = ProgressStyle::with_template("{prefix:12.dim} {spinner:.yellow} {wide_msg} {elapsed:.dim}");
+            let look = look.unwrap_or_else(|_| ProgressStyle::default_spinner());
+            let bar = self.area.add(ProgressBar::new_spinner().with_prefix(headline(name, 40)));
+            bar.set_style(if self.output.ascii { look.tick_chars(r"-\|/ ") } else { look });
+            bar.enable_steady_tick(Duration::from_millis(120));
+            bar
+        })
+    }
+
+    fn clear(&mut self, which: impl Fn(&String) -> bool) {
+        self.bars.extract_if(|name, _| which(name)).for_each(|(_, bar)| bar.finish_and_clear());
+    }
+}
