@@ -1,0 +1,30 @@
+//! A scratch project, a scripted model, and the program between them.
+
+mod den;
+mod model;
+
+pub use den::{Den, Ran};
+pub use model::{Model, Reply, Request, approve, call, done, plan, say, task, write};
+
+/// A Python project whose one test fails, since `add` subtracts.
+pub const CALC: [(&str, &str); 2] = [
+    ("calc.py", "def add(a, b):\n    return a - b\n"),
+    (
+        "test_calc.py",
+        "import unittest\n\nfrom calc import add\n\n\nclass Add(unittest.TestCase):\n    def test_add(self):\n        self.assertEqual(add(2, 3), 5)\n",
+    ),
+];
+
+/// The call that repairs [`CALC`].
+pub fn fix_calc() -> Reply {
+    call("file_edit", serde_json::json!({"path": "calc.py", "old_str": "a - b", "new_str": "a + b"}))
+}
+
+/// Waits for something that another process is about to do.
+pub fn eventually(what: &str, mut happened: impl FnMut() -> bool) {
+    let deadline = std::time::Instant::now() + std::time::Duration::from_secs(120);
+    while !happened() {
+        assert!(std::time::Instant::now() < deadline, "gave up waiting until {what}");
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    }
+}
