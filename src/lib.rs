@@ -5,6 +5,7 @@
 
 pub mod cli;
 
+pub mod doctor;
 pub mod ui;
 
 pub mod swarm;

@@ -121,6 +121,10 @@ pub enum Action {
     },
     /// Print the settings in force, and where foxden keeps its files
     Config,
+    /// Check the programs that foxden needs, and its sandbox
+    Doctor,
+    /// Measure the model server, and say which of its flags to change
+    LlmDoctor,
     /// Run foxden's own llama-server in the foreground
     Engine {
         /// List the models that it can fetch

@@ -66,6 +66,8 @@ async fn dispatch(mut args: Args, output: Output) -> Result<u8> {
         Action::Memory { action } => setup::memory(&project, action, output).map(|()| 0),
         Action::Trust { revoke } => setup::trust(&project, revoke, output).map(|()| 0),
         Action::Config => setup::config(&project, output).map(|()| 0),
+        Action::Doctor => setup::doctor(&project, output).await,
+        Action::LlmDoctor => setup::llm_doctor(project, output).await.map(|()| 0),
         Action::Engine { list, pull } => setup::engine(&project, list, pull, output).await.map(|()| 0),
     }
 }

@@ -5,6 +5,7 @@ use serde_json::json;
 
 use super::args::MemoryAction;
 use crate::config::{Project, trust};
+use crate::doctor::{self, Finding, Status};
 use crate::journal::Memory;
 use crate::pool::engine;
 use crate::protocol::{Event, Halt, Verdict};
@@ -52,6 +53,27 @@ pub fn config(project: &Project, output: Output) -> Result<()> {
         &json!({"user_config": user, "state": state, "trusted": project.trusted, "config": project.config}),
         text.trim_end(),
     )
+}
+
+/// Exits with 1 if no run could work here.
+pub async fn doctor(project: &Project, output: Output) -> Result<u8> {
+    project.warnings.iter().for_each(|warning| output.warn(warning));
+    let findings = doctor::machine(project).await;
+    findings.iter().try_for_each(|finding| show(finding, output))?;
+    Ok(findings.iter().any(|finding| finding.status == Status::Broken).into())
+}
+
+pub async fn llm_doctor(project: Project, output: Output) -> Result<()> {
+    project.warnings.iter().for_each(|warning| output.warn(warning));
+    doctor::backend(project, &mut |finding| show(&finding, output)).await
+}
+
+fn show(finding: &Finding, output: Output) -> Result<()> {
+    let Finding { name, status, detail, feature, fix, .. } = finding;
+    let mut text = format!("{:<9}{name:<16}", format!("{status:?}").to_lowercase());
+    text += &feature.map_or_else(|| detail.clone(), |feature| format!("for {feature}: {detail}"));
+    text.extend(fix.iter().filter(|_| *status != Status::Ok).map(|fix| format!("\n{:25}-> {fix}", "")));
+    output.row(finding, &text)
 }
 
 pub async fn engine(project: &Project, list: bool, pull: bool, output: Output) -> Result<()> {

@@ -72,7 +72,8 @@ pub async fn prepare(
     Launch::new(program, model, machine, settings.args.clone())
 }
 
-fn find_program(settings: &EngineSettings, dirs: &Dirs) -> anyhow::Result<PathBuf> {
+/// The `llama-server` that would be started.
+pub fn find_program(settings: &EngineSettings, dirs: &Dirs) -> anyhow::Result<PathBuf> {
     if let Some(program) = &settings.program {
         return which::which(program).ok().with_context(|| {
             format!("engine.program is {}, which is not a program; point it at llama-server", program.display())
