@@ -3,6 +3,17 @@
 //! Load a [`config::Project`], start a [`swarm::Run`], and read its [`protocol::Event`]s. The modules are listed from
 //! the top of the import order down: each imports only those in the groups after its own.
 
+/// A regular expression, compiled on first use.
+macro_rules! re {
+    ($pattern:expr) => {{
+        static COMPILED: std::sync::LazyLock<regex::Regex> =
+            std::sync::LazyLock::new(|| regex::Regex::new($pattern).expect("the pattern is valid"));
+        &*COMPILED
+    }};
+}
+
+use re;
+
 pub mod cli;
 
 pub mod doctor;

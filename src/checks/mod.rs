@@ -1,14 +1,5 @@
 //! Finds a project's checks, runs them, and judges what they show.
 
-/// A regular expression, compiled on first use.
-macro_rules! re {
-    ($pattern:expr) => {{
-        static COMPILED: std::sync::LazyLock<regex::Regex> =
-            std::sync::LazyLock::new(|| regex::Regex::new($pattern).expect("the pattern is valid"));
-        &*COMPILED
-    }};
-}
-
 mod compare;
 mod detect;
 mod fetch;

@@ -145,7 +145,13 @@ impl Exam<'_> {
         self.note("template", None, flaw.unwrap_or("keeps tools, calls and results".into()), fault).await
     }
 
-    async fn note(&mut self, name: &'static str, value: Option<f64>, detail: String, fault: Option<Fault>) -> Result<()> {
+    async fn note(
+        &mut self,
+        name: &'static str,
+        value: Option<f64>,
+        detail: String,
+        fault: Option<Fault>,
+    ) -> Result<()> {
         let info = self.pool.info().await;
         let fix = fault.filter(|_| !info.hosted).and_then(|fault| remedy(info.server, fault, self.agents));
         let minor = fix.is_none() && matches!(fault, Some(Fault::CacheReport));

@@ -108,6 +108,14 @@ pub(super) struct Endpoint {
     key: Option<String>,
 }
 
+/// An HTTP client's builder, with the cryptography that it needs in place.
+pub fn http_client() -> reqwest::ClientBuilder {
+    // Fails only when a provider is already installed, which serves as well.
+    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds far faster than aws-lc")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    Client::builder().user_agent(concat!("foxden/", env!("CARGO_PKG_VERSION")))
+}
+
 impl Endpoint {
     pub fn new(address: Address, key: Option<&Secret>) -> Result<Self, Error> {
         let key = key.map(|key| key.0.clone()).or_else(|| std::env::var(address.key_variable?).ok());
@@ -130,11 +138,7 @@ impl Endpoint {
         let redirects = Policy::custom(move |hop| {
             if hop.url().origin() == origin && hop.previous().len() < 5 { hop.follow() } else { hop.stop() }
         });
-        // Fails only when a provider is already installed, which serves as well.
-        #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds far faster than aws-lc")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        let mut builder = Client::builder()
-            .user_agent(concat!("foxden/", env!("CARGO_PKG_VERSION")))
+        let mut builder = http_client()
             .default_headers(headers)
             .redirect(redirects)
             .referer(false)

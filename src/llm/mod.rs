@@ -19,5 +19,6 @@ mod wire;
 
 pub use backend::{Backend, Info};
 pub use discover::USUAL_ADDRESSES;
+pub use endpoint::http_client;
 pub use error::{Error, ErrorKind};
 pub use request::{Caller, Request, estimate_tokens};

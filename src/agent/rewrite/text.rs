@@ -1,14 +1,6 @@
 //! Small operations on source text that need no parser.
 
-/// A regular expression, compiled on first use.
-macro_rules! regex {
-    ($pattern:expr) => {{
-        static REGEX: std::sync::LazyLock<regex::Regex> =
-            std::sync::LazyLock::new(|| regex::Regex::new($pattern).expect("the pattern is a valid constant"));
-        &*REGEX
-    }};
-}
-pub(super) use regex;
+pub(super) use crate::re as regex;
 
 fn in_word(c: char) -> bool {
     c.is_alphanumeric() || c == '_'

@@ -4,10 +4,11 @@ use std::{fs, path::Path, time::Duration};
 
 use anyhow::{Context, bail, ensure};
 use indicatif::DecimalBytes;
-use reqwest::{Client, ClientBuilder, Response, StatusCode, header};
+use reqwest::{Client, Response, StatusCode, header};
 use tokio::io::{AsyncWriteExt, BufWriter};
 
 use crate::config::Secret;
+use crate::llm::http_client;
 
 /// Bytes between two writes, and two reports of progress.
 const STEP: u64 = 4 << 20;
@@ -30,14 +31,6 @@ pub struct Download<'a> {
     pub progress: &'a (dyn Fn(u64, u64) + Send + Sync),
 }
 
-/// An HTTP client's builder, with the cryptography that it needs in place.
-pub fn client() -> ClientBuilder {
-    // An error means that it is installed already.
-    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds far faster than aws-lc")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
-    Client::builder().user_agent(concat!("foxden/", env!("CARGO_PKG_VERSION")))
-}
-
 impl Hub {
     /// The hub that `HF_ENDPOINT` and `HF_TOKEN` describe.
     pub fn from_env() -> Self {
@@ -58,7 +51,7 @@ impl Hub {
         let part = target.with_added_extension("part");
         // A mirror may fetch a large file itself before it answers.
         let client =
-            client().connect_timeout(Duration::from_secs(15)).read_timeout(Duration::from_secs(300)).build()?;
+            http_client().connect_timeout(Duration::from_secs(15)).read_timeout(Duration::from_secs(300)).build()?;
         let mut furthest = length(&part);
         while let Err(error) = self.extend(&client, download, &part).await {
             if length(&part) <= furthest {

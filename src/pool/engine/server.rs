@@ -16,7 +16,7 @@ use tokio::{
 };
 
 use super::{
-    gguf, hub,
+    gguf,
     machine::{Layout, Machine, Shape},
 };
 use crate::config::{Secret, digest};
@@ -73,7 +73,7 @@ impl Launch {
 
         let mut process = Process::spawn(&self.program, log, |command| self.configure(command, agents))?;
         let root = format!("http://{}:{}", Ipv4Addr::LOCALHOST, self.port);
-        let client = hub::client().no_proxy().tls_certs_only([]).timeout(Duration::from_secs(5)).build()?;
+        let client = crate::llm::http_client().no_proxy().tls_certs_only([]).timeout(Duration::from_secs(5)).build()?;
         let healthy = async {
             while !client.get(format!("{root}/health")).send().await.is_ok_and(|reply| reply.status().is_success()) {
                 sleep(POLL).await;

@@ -367,7 +367,7 @@ async fn a_real_server_answers_only_with_its_key_and_restarts_in_place() {
     let settings = EngineSettings { model, args: vec!["-t".into(), "1".into()], ..EngineSettings::default() };
     let launch = prepare(&settings, &Dirs::under(home.path()), &|_| ()).await.unwrap();
     let log = home.path().join("engine.log");
-    let client = hub::client().no_proxy().build().unwrap();
+    let client = crate::llm::http_client().no_proxy().build().unwrap();
 
     let server = launch.start(3, &log).await.unwrap();
     let (chat, Secret(key)) = (format!("{}/chat/completions", server.url()), server.key());
@@ -380,7 +380,7 @@ async fn a_real_server_answers_only_with_its_key_and_restarts_in_place() {
     drop(server);
 
     let _server = launch.start(1, &log).await.unwrap();
-    let client = hub::client().no_proxy().build().unwrap();
+    let client = crate::llm::http_client().no_proxy().build().unwrap();
     let answer = client.post(&chat).bearer_auth(&key).json(&question).send().await.unwrap().text().await.unwrap();
     assert!(answer.contains("The capital of France is Paris."), "{answer}");
 }
