@@ -6,6 +6,7 @@ use std::io::ErrorKind;
 use anyhow::{Context, Result, bail, ensure};
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::text::Document;
 use super::{Call, Tool};
@@ -19,9 +20,11 @@ const MAX_BYTES: u64 = 32 << 20;
 /// Read a file, or list a folder
 #[derive(Deserialize, JsonSchema)]
 pub struct Read {
+    #[serde(alias = "file_path")]
     path: String,
     /// [first, last], from 1
-    line_range: Option<[usize; 2]>,
+    #[schemars(with = "Option<[usize; 2]>")]
+    line_range: Option<Value>,
 }
 
 impl Tool for Read {
@@ -33,19 +36,40 @@ impl Tool for Read {
         let bytes = load(&path)?.with_context(|| format!("{} does not exist", self.path))?;
         let version = digest(&bytes);
         let document = Document::decode(bytes)?;
-        let page = page(&call.gate.commons.masker.mask(document.text()), self.line_range, call.room())?;
+        let range = bounds(&self.line_range.unwrap_or_default());
+        let page = page(&call.gate.commons.masker.mask(document.text()), range, call.room())?;
         call.seen.insert(path.relative().into(), version);
         Ok(page)
     }
 }
 
+/// The ends of a range as models write it: `[10, 20]`, `[10, -1]`, `[10]`, `"10-20"`, `":20"`, `{"start": 10}` and so on.
+fn bounds(range: &Value) -> [Option<i64>; 2] {
+    let named = |names: [&str; 3]| {
+        let (_, value) = range.as_object()?.iter().find(|(key, _)| names.iter().any(|name| key.starts_with(name)))?;
+        bounds(value)[0]
+    };
+    match range {
+        Value::Array(ends) if ends.len() == 1 => bounds(&ends[0]),
+        Value::Array(_) => [0, 1].map(|end| bounds(&range[end])[0]),
+        Value::Object(_) => [["start", "first", "from"], ["end", "last", "to"]].map(named),
+        Value::String(text) => {
+            let found = re!(r"^[^\d:-]*(-?\d+)?(?:\s*(?:-|[^\d-]+)(-?\d+|\s+\d+))?").captures(text);
+            [1, 2].map(|end| found.as_ref()?.get(end)?.as_str().trim().parse().ok())
+        }
+        _ => [range.as_i64(), None],
+    }
+}
+
 /// As many of the lines in `range` as fit in `room` bytes, and how to get the rest.
-fn page(text: &str, range: Option<[usize; 2]>, mut room: usize) -> Result<String> {
+fn page(text: &str, [first, last]: [Option<i64>; 2], mut room: usize) -> Result<String> {
     let total = text.lines().count();
     if total == 0 {
         return Ok("[the file is empty]".into());
     }
-    let [first, last] = range.map_or([1, total], |[first, last]| [first.max(1), last.min(total)]);
+    // A negative number counts from the end.
+    let line = |number: i64| usize::try_from(number).unwrap_or(total.saturating_add_signed(number as isize + 1));
+    let (first, last) = (first.map_or(1, line).max(1), last.map_or(total, line).min(total));
     ensure!(first <= last, "line_range must be [first, last] within the file's {total} lines");
     let (mut page, mut end) = (String::new(), first - 1);
     for line in text.split_inclusive('\n').take(last).skip(first - 1) {
@@ -53,6 +77,9 @@ fn page(text: &str, range: Option<[usize; 2]>, mut room: usize) -> Result<String
             break;
         }
         page += &super::clip(line, room);
+        if line.len() > room {
+            writeln!(page, "\n[line {} is too long to show; use `cut -b` in shell_exec for the rest]", end + 1)?;
+        }
         (room, end) = (room.saturating_sub(line.len()), end + 1);
     }
     if end < last {
@@ -66,6 +93,7 @@ fn page(text: &str, range: Option<[usize; 2]>, mut room: usize) -> Result<String
 /// Create a file, or replace one that you have read
 #[derive(Deserialize, JsonSchema)]
 pub struct Write {
+    #[serde(alias = "file_path")]
     path: String,
     content: String,
 }
@@ -94,8 +122,11 @@ impl Tool for Write {
 /// Replace old_str, which must occur once
 #[derive(Deserialize, JsonSchema)]
 pub struct Edit {
+    #[serde(alias = "file_path")]
     path: String,
+    #[serde(alias = "old_string")]
     old_str: String,
+    #[serde(alias = "new_string")]
     new_str: String,
 }
 
