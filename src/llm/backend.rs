@@ -60,7 +60,7 @@ struct Learnt {
     /// The name that its reasoning came under.
     reasoning_field: Option<&'static str>,
     /// The highest cap that it accepts.
-    longest_reply: u64,
+    longest_reply: Option<u64>,
     /// Seconds that a token of a reply takes.
     pace: f64,
 }
@@ -97,7 +97,7 @@ impl Backend {
     pub(super) fn new(endpoint: Endpoint, server: &'static Server, info: Info, config: &Config) -> Self {
         // Until it has answered once, a local model is taken to be slow.
         let pace = if info.hosted { 0.05 } else { 2.0 };
-        let discovered = Learnt { info, refused: Vec::new(), reasoning_field: None, longest_reply: u64::MAX, pace };
+        let discovered = Learnt { info, refused: Vec::new(), reasoning_field: None, longest_reply: None, pace };
         Self { endpoint, server, config: config.clone(), discovered, models: Mutex::default() }
     }
 
@@ -121,11 +121,8 @@ impl Backend {
         let mut known = self.learnt(model, |learnt| learnt.clone());
         let size = request.size();
         let room = known.info.window.saturating_sub(size.saturating_add(size / 32)).max(SHORTEST_REPLY);
-        let mut cap = request
-            .max_tokens
-            .or(self.config.max_tokens)
-            .or(self.server.default_cap)
-            .map(|cap| cap.min(room).min(known.longest_reply));
+        let wanted = request.max_tokens.or(self.config.max_tokens).or(self.server.default_cap);
+        let mut cap = wanted.into_iter().chain(known.longest_reply).min().map(|cap| cap.min(room));
         loop {
             let plan = self.plan(request, model, &known, cap);
             let body = plan.body();
@@ -178,8 +175,15 @@ impl Backend {
                     false
                 }
                 ErrorKind::Fatal if let Some(most) = complaint.longest_reply().filter(|most| Some(*most) < cap) => {
-                    self.learnt(model, |learnt| learnt.longest_reply = most);
+                    self.learnt(model, |learnt| learnt.longest_reply = Some(most));
                     cap.replace(most).is_some()
+                }
+                ErrorKind::TooLarge if let Some(limit) = complaint.token_limit() => {
+                    // Half of what is left, since the prompt's size is a guess and the next one will be larger.
+                    let lower = limit.saturating_sub(size).min(cap.unwrap_or(u64::MAX)) / 2;
+                    cap = Some(lower).filter(|lower| *lower >= SHORTEST_REPLY);
+                    self.learnt(model, |learnt| learnt.longest_reply = cap.or(learnt.longest_reply));
+                    cap.is_some()
                 }
                 ErrorKind::Fatal | ErrorKind::Interrupted => {
                     let named = REFUSALS.iter().filter(|(_, phrases)| complaint.mentions(phrases));

@@ -102,9 +102,6 @@ static WINDOW: LazyLock<Regex> = LazyLock::new(|| {
 static PROMPT: LazyLock<Regex> = LazyLock::new(|| {
     pattern(&[r"(\d+) (?:in the messages|tokens from the input|`inputs` tokens|\+ \d+ >)", r"has (\d+) input tokens"])
 });
-static LONGEST_REPLY: LazyLock<Regex> =
-    LazyLock::new(|| pattern(&[r"max_(?:completion_)?tokens.*?(?:at most|equal to|\d >|\[1,) `?(\d+)"]));
-static WAIT: LazyLock<Regex> = LazyLock::new(|| pattern(&[r"try again in (?:(\d+)m)??([\d.]+)(ms|s)"]));
 
 fn pattern(choices: &[&str]) -> Regex {
     Regex::new(&choices.join("|")).expect("the patterns above are valid")
@@ -167,7 +164,12 @@ impl Complaint {
 
     /// The most that the model can write at once, if the complaint is that more was asked for.
     pub fn longest_reply(&self) -> Option<u64> {
-        self.number("max_output_tokens", &LONGEST_REPLY)
+        self.number("max_output_tokens", re!(r"max_(?:completion_)?tokens.*?(?:at most|equal to|\d >|\[1,) `?(\d+)"))
+    }
+
+    /// The most tokens, prompt and cap together, that the account may ask for at once.
+    pub fn token_limit(&self) -> Option<u64> {
+        self.number("limit", re!(r"\blimit:? (\d+)"))
     }
 
     fn number(&self, field: &str, pattern: &Regex) -> Option<u64> {
@@ -177,7 +179,7 @@ impl Complaint {
 
     fn after(&self) -> Option<Duration> {
         self.retry_after.or_else(|| {
-            let found = WAIT.captures(&self.words)?;
+            let found = re!(r"try again in (?:(\d+)m)??([\d.]+)(ms|s)").captures(&self.words)?;
             let part = |group| found.get(group).and_then(|digits| digits.as_str().parse().ok()).unwrap_or(0.0);
             let unit = if &found[3] == "ms" { 0.001 } else { 1.0 };
             Duration::try_from_secs_f64(part(1) * 60.0 + part(2) * unit).ok()
