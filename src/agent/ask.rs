@@ -4,9 +4,11 @@ use anyhow::Result;
 
 use super::drive::Agent;
 use crate::llm::{self, Caller, ErrorKind, Request};
-use crate::protocol::{Duty, Event, Halt, Message, Reply, Stop, Verdict};
+use crate::protocol::{Duty, Event, Finish, Halt, Message, Reply, Stop, Verdict};
 use crate::tools::spec;
 
+/// The bounds on the cap that a reply gets when the user sets none.
+const DEFAULT_CAP: (u64, u64) = (1024, 16_384);
 /// The least temperature for a second attempt, which must be able to differ from the first.
 const RETRY_TEMPERATURE: f64 = 0.6;
 
@@ -20,6 +22,13 @@ impl Agent {
             && let Some(compacted) = self.compact(tokens.min(info.window) / 2).await
         {
             return Ok(compacted);
+        }
+        // A local model may ramble to the end of its window, so only one that was cut off at work goes uncapped.
+        let needs_more = self.state.last_reply().is_some_and(|reply| {
+            reply.finish == Finish::Length && (reply.broken_call.is_some() || !reply.reasoning.is_empty())
+        });
+        if !info.hosted && !needs_more {
+            request.max_tokens.get_or_insert((info.window / 4).clamp(DEFAULT_CAP.0, DEFAULT_CAP.1));
         }
         request.must_call = match self.state.assignment.duty {
             Duty::Plan { .. } if self.state.idle > 0 => spec("plan_submit"),
@@ -54,7 +63,9 @@ impl Agent {
         let news = |(count, tokens): (usize, u64)| {
             tokens + Request { messages: state.messages[count..].to_vec(), ..Request::default() }.estimate()
         };
-        request.prompt_tokens = Some(state.counted.map_or_else(|| request.estimate(), news));
+        // A count far below the estimate comes from a server that cut the prompt short, or that does not count.
+        let estimate = request.estimate();
+        request.prompt_tokens = state.counted.map(news).filter(|tokens| *tokens > estimate / 4).or(Some(estimate));
         request
     }
 

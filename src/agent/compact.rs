@@ -26,25 +26,27 @@ impl Agent {
         let room = usize::try_from(target).unwrap_or(usize::MAX);
 
         let mut messages = self.state.messages.clone();
-        let latest = messages.iter().rposition(|message| matches!(message, Message::Assistant(_)))?;
-        messages[1..latest].iter_mut().for_each(|message| thin(message, SMALL));
-        let fixed = size(&messages[..1]) + size(&messages[latest..]) - size(&[]);
-        let mut kept = [&self.state.returned, &self.state.notes].map(String::clone).to_vec();
-        if size(&messages) > target.max(fixed + target / 4) {
-            let log = transcript(&messages.drain(1..latest).collect::<Vec<_>>());
+        let at = messages.iter().rposition(|message| matches!(message, Message::Assistant(_)))?;
+        let mut latest = messages.split_off(at);
+        messages[1..].iter_mut().for_each(|message| thin(message, SMALL));
+        let weight = |messages: &[Message]| size(messages) - size(&[]);
+        let mut kept = Vec::new();
+        if size(&messages) + weight(&latest) > target && weight(&messages[1..]) > target / 4 {
+            let log = transcript(&messages.split_off(1));
             let summary = self.summarise(&clip(&log, room * 3), target / 8).await;
-            kept.insert(0, format!("Your work so far:\n{}", clip(&summary.unwrap_or(log), room / 2)));
+            kept.push(format!("Your work so far:\n{}", clip(&summary.unwrap_or(log), room / 2)));
         }
-        let text = transcript(&messages);
-        kept.retain(|note| !text.contains(note.as_str()));
-        if !kept.is_empty() {
-            messages.insert(1, Message::user(kept.join("\n\n")));
+        if size(&messages) + weight(&latest) > target / 2 * 3 {
+            let each = (room / latest.len()).max(SMALL);
+            latest.iter_mut().for_each(|message| thin(message, each));
         }
-        if size(&messages) > target / 2 * 3 {
-            let latest = messages.iter().rposition(|message| matches!(message, Message::Assistant(_)))?;
-            let each = room / (messages.len() - latest);
-            messages[latest..].iter_mut().for_each(|message| thin(message, each.max(SMALL)));
-        }
+        // These go last, so that they overrule any older copy.
+        let text = transcript(&messages) + &transcript(&latest);
+        kept.extend(
+            [&self.state.returned, &self.state.notes].into_iter().filter(|note| !text.contains(*note)).cloned(),
+        );
+        messages.extend((!kept.is_empty()).then(|| Message::user(kept.join("\n\n"))));
+        messages.append(&mut latest);
         (size(&messages) < before - before / 20).then(|| Event::Compacted { agent: self.id(), messages })
     }
 

@@ -86,7 +86,7 @@ impl Agent {
 
     async fn call(&self, call: ToolCall) -> Result<()> {
         // The results of one reply share the room, so that a batch of reads cannot overflow the window.
-        let batch = self.state.pending.len().max(2);
+        let batch = self.state.last_reply().map_or(0, |reply| reply.calls.len()).max(2);
         let cap = (self.share(3).await / batch).clamp(1_000, 40_000);
         self.toolbox.call(Order { call, cap, seen: self.state.seen.clone(), begun: self.state.begun.clone() }).await
     }

@@ -127,6 +127,13 @@ impl State {
         }
     }
 
+    pub fn last_reply(&self) -> Option<&Reply> {
+        self.messages.iter().rev().find_map(|message| match message {
+            Message::Assistant(reply) => Some(reply),
+            _ => None,
+        })
+    }
+
     pub fn apply(&mut self, Entry { at, event }: &Entry) {
         match event {
             Event::Resumed => self.clock = None,
