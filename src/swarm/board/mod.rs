@@ -74,6 +74,8 @@ pub struct Board {
     checks: Vec<String>,
     /// Unknown until the pool has a backend.
     style: Option<Style>,
+    /// Whether an agent has given up on tools. One may have had a bad start, so only a second decides for the run.
+    doubted: bool,
     base: Option<Tip>,
     tip: Option<Tip>,
     architects: Vec<Seat>,
@@ -97,6 +99,7 @@ impl Board {
             mode,
             settings,
             style: None,
+            doubted: false,
             base: None,
             tip: None,
             architects: Vec::new(),
@@ -114,7 +117,7 @@ impl Board {
             Event::Resumed => self.halt = None,
             Event::Halted { verdict, reason } => drop(self.halt.get_or_insert((*verdict, reason.clone()))),
             Event::Connected { style, .. } => drop(self.style.get_or_insert(*style)),
-            Event::Restyled { style, .. } => self.style = Some(*style),
+            Event::Restyled { style, .. } if std::mem::replace(&mut self.doubted, true) => self.style = Some(*style),
             Event::Baseline { rev, report } if self.shape != Shape::Solo => {
                 self.base = Some(Tip { rev: rev.clone(), report: report.clone() });
                 self.tip.clone_from(&self.base);
