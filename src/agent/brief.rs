@@ -7,7 +7,7 @@ use anyhow::Result;
 use super::drive::Agent;
 use super::report_on;
 use crate::config::{Mode, Style, digest};
-use crate::protocol::{Bar, Duty, Event, Rev, Seen, Span};
+use crate::protocol::{Bar, Duty, Event, Rev, Seen, Span, covers};
 use crate::supervise::blocking;
 use crate::tools::clip;
 use crate::tools::text::Document;
@@ -53,7 +53,7 @@ impl Agent {
                 parts.push(titled("Roles for tasks", &roles.collect::<String>()));
                 parts.push(format!("Up to {} agents work at once.", commons.config().swarm.agents));
                 parts.push(titled("Files", &overview(&blocking(|| commons.workspace.files(start))?, room / 2)));
-                parts.extend([self.done_means(&Bar::Green), self.failing_at(start, room / 2)]);
+                parts.extend([self.done_means(&Bar::Green), self.failing_at(start, &Bar::Green, room / 2)]);
             }
             (Duty::Judge { base }, Some(start)) => {
                 parts.push(own_task("You judge only the task"));
@@ -61,11 +61,17 @@ impl Agent {
                 parts.push("The checks accept this change, and the files that you read include it. Call vote.".into());
             }
             (_, Some(start)) => {
+                let files = blocking(|| commons.workspace.files(start))?;
+                parts.insert(1, titled("Files", &overview(&files, (room / 4).min(2_000))));
                 parts.push(own_task("Others do the rest. You do only the task"));
-                parts.push(titled("Your files", &task.files.join(", ")));
-                parts.push(self.done_means(&task.bar));
-                parts.extend((task.bar != Bar::NoWorse).then(|| self.failing_at(start, room / 2)));
-                parts.push(self.show_files(start, &task.files, room, &mut seen)?);
+                let label = |file: &String| match files.iter().any(|known| covers(file, known)) {
+                    true => file.clone(),
+                    false => format!("{file} (new)"),
+                };
+                parts.push(titled("Your files", &task.files.iter().map(label).collect::<Vec<_>>().join(", ")));
+                parts.extend([self.done_means(&task.bar), self.failing_at(start, &task.bar, room / 2)]);
+                let wanted = [task.files.clone(), self.files_of_dependencies()].concat();
+                parts.push(self.show_files(start, &wanted, room, &mut seen)?);
             }
             (_, None) if commons.config().mode == Mode::Plan => {
                 parts.extend([
@@ -113,17 +119,31 @@ impl Agent {
         }
     }
 
-    fn failing_at(&self, rev: &Rev, room: usize) -> String {
-        let failures = report_on(&self.crew.commons, rev).map(|report| report.explain()).unwrap_or_default();
-        titled("At present", &clip(&failures, room))
+    /// What fails at `rev`: in full if that is the task's to fix, else only by name, so that it is no surprise.
+    fn failing_at(&self, rev: &Rev, bar: &Bar, room: usize) -> String {
+        let report = report_on(&self.crew.commons, rev).unwrap_or_default();
+        if *bar != Bar::NoWorse {
+            return titled("At present", &clip(&report.explain(), room));
+        }
+        let tests: Vec<&str> = report.failures().map(|failure| failure.test.as_str()).collect();
+        titled("These fail already, and are yours only if your task says so", &clip(&tests.join(", "), room / 8))
+    }
+
+    fn files_of_dependencies(&self) -> Vec<String> {
+        let (entries, task) = (self.crew.commons.journal.read(&mut 0), &self.state.assignment.task);
+        let planned = entries.iter().flat_map(|entry| match &entry.event {
+            Event::Planned { tasks } => &tasks[..],
+            _ => &[],
+        });
+        planned.filter(|other| task.depends_on.contains(&other.id)).flat_map(|other| other.files.clone()).collect()
     }
 
     /// As many of `paths` as fit whole, which saves the model a step of reading them.
     fn show_files(&self, rev: &Rev, paths: &[String], mut room: usize, seen: &mut Seen) -> Result<String> {
         let (commons, mut shown) = (&self.crew.commons, String::new());
         for path in paths.iter().filter(|path| commons.home().guard.allows(Path::new(path))) {
-            let Some(bytes) = blocking(|| commons.workspace.read(rev, path))?.filter(|bytes| bytes.len() <= room)
-            else {
+            let fits = |bytes: &Vec<u8>| bytes.len() <= room && !seen.contains_key(path);
+            let Some(bytes) = blocking(|| commons.workspace.read(rev, path))?.filter(fits) else {
                 continue;
             };
             let (version, size) = (digest(&bytes), bytes.len());

@@ -268,7 +268,7 @@ impl State {
                 self.unless_hopeless(if self.rejections > self.settings.max_fixes {
                     stopped(Stop::Rejected(objection.into()))
                 } else {
-                    Step::Tell(format!("Not done yet. {objection}\n\nFind the cause, fix it, then answer again."))
+                    Step::Tell(format!("Not done yet:\n{objection}\n\nFind the cause, fix it, then answer again."))
                 })
             }
         };

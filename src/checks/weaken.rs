@@ -144,7 +144,9 @@ pub fn weakened(changes: &[Edited], baseline: &Report) -> Vec<Weakening> {
         let differs = |(name, parts): &(&Regex, &Regex)| {
             let parts =
                 |text| parts.find_iter(text).flat_map(|part| part.as_str().split_whitespace()).collect::<Vec<_>>();
-            name.is_match(file) && parts(before.text) != parts(after.text)
+            let is_new_makefile = file.ends_with("akefile") && change.before.is_none();
+            let used = !is_new_makefile || baseline.0.iter().any(|result| result.command.contains("make"));
+            used && name.is_match(file) && parts(before.text) != parts(after.text)
         };
         let is_script = change.before.is_some() && before.tests().next().is_none() && runs(baseline, path);
         if (is_script && before.lines(before.text).concat() != after.lines(after.text).concat())

@@ -31,10 +31,12 @@ pub fn syntax_errors(path: &Path, source: &str) -> Vec<SyntaxError> {
     walk(tree.root_node(), |node| {
         // A token that the grammar hides can be missing too, and then only its parent shows the error.
         let innermost = node.has_error() && !node.children(&mut node.walk()).any(|child| child.has_error());
-        if innermost {
+        // After an unclosed bracket the innermost errors lie far below the fault, but the outer one starts above it.
+        if innermost || node.is_error() {
             let row = node.start_position().row;
             let quote: String = lines.get(row).map_or("", |line| line.trim()).chars().take(120).collect();
-            let problem = if node.is_missing() { format!("missing `{}`", node.kind()) } else { "cannot parse".into() };
+            let problem =
+                if node.is_missing() { format!("missing `{}`", node.kind()) } else { "cannot parse from".into() };
             errors.push(SyntaxError { line: row + 1, text: format!("{problem}: {quote}") });
         }
         node.has_error()

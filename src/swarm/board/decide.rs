@@ -130,11 +130,9 @@ impl Board {
             if let (Some(judge), Some(span)) =
                 (change.judges.iter().find(|judge| card.judge(&judge.role).is_none()), &change.span)
             {
-                let history = if change.summary.is_empty() {
-                    String::new()
-                } else {
-                    format!("The author says: {}", change.summary)
-                };
+                let earlier = card.returns.last().map(|(why, _)| format!("The author was last told: {why}"));
+                let summary = (!change.summary.is_empty()).then(|| format!("The author says: {}", change.summary));
+                let history = earlier.into_iter().chain(summary).collect::<Vec<_>>().join("\n\n");
                 let duty = Duty::Judge { base: span.before.clone() };
                 return Some(self.assign(&judge.role, &card.task, duty, Some(span.after.clone()), history));
             }

@@ -194,7 +194,7 @@ impl Board {
         }
         let proven = tip.report.ok() || tip.report.fixed(&base.report) > 0 || landed().any(|task| task.check.is_some());
         let withheld = (!proven).then(|| "the checks still fail, and nothing shows that the landed work helps".into());
-        let message = |id: &String| landed().find(|task| task.id == *id).map(|task| format!("{id}: {}", task.goal));
+        let message = |id: &String| landed().find(|task| task.id == *id).map(|task| commit_message(&task));
         let landings = self.landings.iter().map(|(id, rev)| (rev.clone(), message(id).unwrap_or_default())).collect();
         Some(Chore::Deliver { base: base.rev.clone(), tip, landings, withheld })
     }
@@ -227,6 +227,12 @@ impl Board {
     fn card(&mut self, id: &str) -> Option<&mut Card> {
         self.cards.iter_mut().find(|card| card.task.id == id)
     }
+}
+
+/// The task's id and goal, with the goal in the body if it is too long for a subject.
+fn commit_message(Task { id, goal, .. }: &Task) -> String {
+    let subject = format!("{id}: {goal}");
+    if subject.len() <= 72 && !goal.contains('\n') { subject } else { format!("{id}\n\n{goal}") }
 }
 
 impl Candidate {
