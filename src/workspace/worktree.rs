@@ -60,12 +60,11 @@ impl Workspace {
         if worktree.is_new {
             worktree.create(start, copy, mounted).with_context(|| format!("cannot make the worktree {name}"))?;
         }
+        let (root, from) = (self.0.guard.root(), self.0.state.join(SHARED).join("objects"));
         if mounted {
-            let root = self.0.guard.root();
-            let from = self.0.state.join(SHARED).join("objects");
             worktree.mounts = worktree.manifest()?.seeds.mounts(root, &worktree.home);
-            worktree.mounts.push(Mount::Bind { from, to: root.join(OBJECTS), writable: false });
         }
+        worktree.mounts.push(Mount::Bind { from, to: root.join(OBJECTS), writable: false });
         Ok(worktree)
     }
 
@@ -104,7 +103,7 @@ impl Worktree {
         self.is_new
     }
 
-    /// What the sandbox mounts for its commands. Empty where the sandbox cannot mount.
+    /// What the sandbox mounts for its commands. Where it cannot mount, only what git must be able to read.
     pub fn mounts(&self) -> Vec<Mount> {
         self.mounts.clone()
     }
