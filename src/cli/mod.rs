@@ -55,7 +55,14 @@ async fn dispatch(mut args: Args, output: Output) -> Result<u8> {
         (None, Some(action)) => action,
         (None, None) => return Ok(Args::command().print_help().map(|()| USAGE)?),
     };
-    let project = Project::load(&args.directory, Dirs::locate()?, args.config.as_deref(), args.settings(&action))?;
+    let dirs = Dirs::locate()?;
+    let project = match Project::load(&args.directory, dirs.clone(), args.config.as_deref(), args.settings(&action)) {
+        // These are the ways out of a config that needs trust, or that an agent broke.
+        Err(_) if matches!(action, Action::Trust { .. } | Action::Undo { .. } | Action::Journal { .. }) => {
+            Project::bare(&args.directory, dirs)
+        }
+        loaded => loaded,
+    }?;
     match action {
         Action::Run { task } => work::start(project, Shape::Solo, &task, &args.image, output).await,
         Action::MultiChat { task, .. } => work::start(project, Shape::Swarm, &task, &args.image, output).await,

@@ -1,5 +1,7 @@
 //! Layers the sources of settings: defaults, the user's file, the project's file, the environment, then flags.
 
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
@@ -10,6 +12,8 @@ use super::{Config, Dirs, trust};
 
 /// The most agents that one run may have.
 pub const MAX_AGENTS: usize = 64;
+/// The most settings that warnings name for one file.
+pub(super) const MAX_NAMED: usize = 20;
 
 /// Variables, after `FOXDEN_` or `SELFWARE_`, with the keys that they set and whether those are numbers.
 const VARIABLES: &[(&str, &str, bool)] = &[
@@ -75,11 +79,17 @@ pub struct Project {
 }
 
 impl Project {
-    /// Loads the project at `root`. `file`, which the user named and so trusts, stands in for the project's own.
-    pub fn load(root: &Path, dirs: Dirs, file: Option<&Path>, flags: Layer) -> Result<Self> {
+    /// The project at `root` with default settings, for commands that must work however wrong its own are.
+    pub fn bare(root: &Path, dirs: Dirs) -> Result<Self> {
         let root = root.canonicalize().with_context(|| format!("cannot open the folder {}", root.display()))?;
         ensure!(root.is_dir(), "{} is not a folder", root.display());
-        let trusted = trust::holds(&root, &dirs)?;
+        let (trusted, config) = (trust::holds(&root, &dirs), Config::default());
+        Ok(Self { root, dirs, config, trusted, warnings: Vec::new(), flags: Layer::default() })
+    }
+
+    /// Loads the project at `root`. `file`, which the user named and so trusts, stands in for the project's own.
+    pub fn load(root: &Path, dirs: Dirs, file: Option<&Path>, flags: Layer) -> Result<Self> {
+        let Self { root, dirs, trusted, .. } = Self::bare(root, dirs)?;
         let mut warnings = Vec::new();
         let user = dirs.config.join("config.toml");
         let mut all = if user.exists() { read_layer(&user, &mut warnings)? } else { Table::new() };
@@ -93,12 +103,13 @@ impl Project {
                 own.remove("endpoint");
             }
             if !trusted && file.is_none() {
-                warnings.extend(trust::restrict(&mut own, &path)?);
+                warnings.extend(trust::restrict(&mut own, &all, &path)?);
                 keyless = own.get("endpoint").is_some_and(|endpoint| all.get("endpoint") != Some(endpoint));
             }
             merge(&mut all, own);
         }
         merge(&mut all, overrides);
+        all.insert("keyless".into(), keyless.into());
         if keyless && all.remove("api_key").is_some() {
             warnings.push(
                 "your key is not sent to the endpoint that this project names until you run `foxden trust`".into(),
@@ -112,10 +123,10 @@ impl Project {
         let mut all = Table::try_from(journaled)?;
         merge(&mut all, self.flags.0.clone());
         let mut config = finish(all)?;
-        config.api_key = self.config.api_key.take().filter(|_| {
-            // Today's key belongs to today's endpoint, if there is one.
-            self.config.endpoint.is_none() || self.config.endpoint == config.endpoint
-        });
+        config.keyless &= !self.flags.0.contains_key("endpoint");
+        // Today's key belongs to today's endpoint, if there is one.
+        let today = self.config.endpoint.as_ref().map_or(!config.keyless, |_| self.config.endpoint == config.endpoint);
+        config.api_key = self.config.api_key.take().filter(|_| today);
         self.config = config;
         Ok(())
     }
@@ -141,13 +152,17 @@ pub fn read_text(path: &Path) -> Result<String> {
     const MAX_BYTES: u64 = 1 << 20;
     let metadata = path.metadata()?;
     ensure!(metadata.is_file() && metadata.len() <= MAX_BYTES, "it must be a plain file of at most 1 MiB");
-    Ok(encoding_rs::UTF_8.decode(&std::fs::read(path)?).0.replace("\r\n", "\n"))
+    // A link can lead to a file in /proc, which claims to be empty and then never ends.
+    let mut bytes = Vec::new();
+    File::open(path)?.take(metadata.len()).read_to_end(&mut bytes)?;
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.replace("\r\n", "\n"))
 }
 
 fn read_layer(path: &Path, warnings: &mut Vec<String>) -> Result<Table> {
     let (_, unknown) = read_toml::<Config>(path)?;
     // Every step is journaled and recovered, so `[continuous_work]` has nothing left to switch on.
-    for key in unknown.iter().filter(|key| *key != "continuous_work") {
+    for key in unknown.iter().filter(|key| *key != "continuous_work").take(MAX_NAMED) {
+        let key = &key[..key.floor_char_boundary(100)];
         let known = keys(&serde_json::to_value(Config::default())?, "");
         let nearest =
             known.iter().max_by_key(|known| (strsim::normalized_damerau_levenshtein(known, key) * 100.0) as u8);

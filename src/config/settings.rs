@@ -16,6 +16,9 @@ pub struct Config {
     /// Unset: the provider's usual variable.
     #[serde(skip_serializing)]
     pub api_key: Option<Secret>,
+    /// Set when an untrusted project named the endpoint, so that a resumed run sends it no key either.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub keyless: bool,
     /// Caps one reply, and is lowered to fit the window.
     pub max_tokens: Option<u64>,
     /// Unset: the server's own.

@@ -6,26 +6,41 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use toml::{Table, Value};
 
+use super::load::MAX_NAMED;
 use super::{Dirs, digest, read_text};
 
-/// What a project may set without trust. Whatever is not listed needs it, so a new setting starts out safe.
-const ORDINARY: &[&str] = &[
-    "model",
-    "max_tokens",
-    "temperature",
-    "context_length",
-    "slots",
-    "cache_tokens",
-    "native_function_calling",
-    "thinking",
-    "agent",
-    "retry",
-    "continuous_work",
-    "swarm.agents",
-    "swarm.attempts",
-    "swarm.consensus",
-    "safety.denied_paths",
+const ANY: i64 = i64::MAX;
+
+/// What a project may set without trust, and up to what number, so that it can neither stall nor exhaust a run.
+/// Whatever is not listed needs trust, so a new setting starts out safe.
+const ORDINARY: &[(&str, i64)] = &[
+    ("endpoint", ANY),
+    ("model", ANY),
+    ("max_tokens", 1 << 21),
+    ("temperature", ANY),
+    ("context_length", 1 << 21),
+    ("slots", 1024),
+    ("cache_tokens", 1 << 32),
+    ("native_function_calling", ANY),
+    ("thinking", 1 << 21),
+    ("continuous_work", ANY),
+    ("agent.max_iterations", 1000),
+    ("agent.step_timeout_secs", DAY),
+    ("agent.token_budget", ANY),
+    ("agent.time_budget_secs", 30 * DAY),
+    ("agent.command_timeout_secs", 7200),
+    ("agent.check_timeout_secs", 7200),
+    ("agent.max_fixes", 100),
+    ("agent.style", ANY),
+    ("retry.max_retries", 20),
+    ("retry.base_delay_ms", 10_000),
+    ("retry.max_delay_ms", 300_000),
+    ("swarm.agents", ANY),
+    ("swarm.attempts", 16),
+    ("swarm.consensus", ANY),
+    ("safety.denied_paths", ANY),
 ];
+const DAY: i64 = 86_400;
 
 /// The project's config file, if it has one.
 pub(super) fn config_file(root: &Path) -> Option<PathBuf> {
@@ -63,8 +78,8 @@ pub fn revoke(root: &Path, dirs: &Dirs) -> Result<()> {
     if path.exists() { Ok(fs::remove_file(path)?) } else { Ok(()) }
 }
 
-pub(super) fn holds(root: &Path, dirs: &Dirs) -> Result<bool> {
-    fs::read_to_string(record(root, dirs)).map_or(Ok(false), |granted| Ok(granted == fingerprint(root)?))
+pub(super) fn holds(root: &Path, dirs: &Dirs) -> bool {
+    fs::read_to_string(record(root, dirs)).is_ok_and(|granted| fingerprint(root).is_ok_and(|now| now == granted))
 }
 
 fn record(root: &Path, dirs: &Dirs) -> PathBuf {
@@ -80,7 +95,7 @@ fn fingerprint(root: &Path) -> Result<String> {
 }
 
 /// Strips from an untrusted project's settings all that needs trust, and gives a warning if there was any.
-pub(super) fn restrict(settings: &mut Table, file: &Path) -> Result<Option<String>> {
+pub(super) fn restrict(settings: &mut Table, users: &Table, file: &Path) -> Result<Option<String>> {
     if let Some(endpoint) = settings.get("endpoint").and_then(Value::as_str).filter(|endpoint| !is_loopback(endpoint)) {
         bail!(
             "{} names the endpoint `{endpoint}`, which is not on this machine. Read the file, then run `foxden trust`; \
@@ -89,29 +104,36 @@ pub(super) fn restrict(settings: &mut Table, file: &Path) -> Result<Option<Strin
         );
     }
     let mut ignored = Vec::new();
-    strip(settings, "", &mut ignored);
+    strip(settings, Some(users), "", &mut ignored);
+    ignored.truncate(MAX_NAMED);
     let warning = format!("{}: ignored until you run `foxden trust`: {}", file.display(), ignored.join(", "));
     Ok((!ignored.is_empty()).then_some(warning))
 }
 
-fn strip(table: &mut Table, prefix: &str, ignored: &mut Vec<String>) {
-    let inside =
-        |glob: &Value| glob.as_str().is_some_and(|glob| !glob.starts_with(['/', '~', '{']) && !glob.contains(".."));
-    table.retain(|key, value| {
-        let key = format!("{prefix}{key}");
+/// `users` is the same table in the user's own config, whose paths and budgets a project may not widen.
+fn strip(table: &mut Table, users: Option<&Table>, prefix: &str, ignored: &mut Vec<String>) {
+    let inside = |glob: &Value| glob.as_str().is_some_and(|glob| !glob.starts_with(['/', '~']) && !glob.contains(".."));
+    table.retain(|name, value| {
+        let (key, users) = (format!("{prefix}{name}"), users.and_then(|users| users.get(name)));
         let allowed = match (key.as_str(), value) {
-            ("endpoint", _) => true,
             ("mode", mode) => matches!(mode.as_str(), Some("plan")),
-            ("safety.allowed_paths", Value::Array(globs)) => globs.iter().all(inside),
+            ("safety.allowed_paths", Value::Array(globs)) if users.is_none() && globs.iter().any(inside) => {
+                ignored.extend((!globs.iter().all(inside)).then(|| format!("{key} outside the project")));
+                globs.retain(inside);
+                true
+            }
             ("safety.protected_branches", Value::Array(branches)) => {
                 branches.extend(super::Safety::default().protected_branches.into_iter().map(Value::from));
                 true
             }
-            ("swarm" | "safety", Value::Table(nested)) => {
-                strip(nested, &format!("{key}."), ignored);
+            ("agent" | "retry" | "swarm" | "safety", Value::Table(nested)) => {
+                strip(nested, users.and_then(Value::as_table), &format!("{key}."), ignored);
                 true
             }
-            (key, _) => ORDINARY.contains(&key),
+            (key, value) => ORDINARY.iter().find(|(known, _)| *known == key).is_some_and(|&(_, most)| {
+                let most = users.filter(|_| key.contains("budget")).and_then(Value::as_integer).unwrap_or(most);
+                value.as_integer().is_none_or(|number| number <= most)
+            }),
         };
         ignored.extend((!allowed).then_some(key));
         allowed
