@@ -1,17 +1,21 @@
 //! Decides which paths may be read and written.
 
-use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use globset::{GlobBuilder, GlobSet};
 
+use super::mask;
 use crate::config::{self, Dirs};
 
 /// Names that hold keys, wherever they are.
-const KEY_NAMES: &str = "secrets .secrets .ssh .aws .azure .gnupg .kube .netrc .git-credentials .pypirc .pgpass \
-    .vault-token id_rsa id_dsa id_ecdsa id_ed25519";
+#[rustfmt::skip]
+const KEY_NAMES: [&str; 16] = [
+    "secrets", ".secrets", ".ssh", ".aws", ".azure", ".gnupg", ".kube", ".netrc", ".git-credentials", ".pypirc",
+    ".pgpass", ".vault-token", "id_rsa", "id_dsa", "id_ecdsa", "id_ed25519",
+];
 /// More places in the home folder that hold keys.
 const KEYS_AT_HOME: &str = ".config/gcloud .config/gh .config/git/credentials .config/rclone .docker/config.json \
     .cargo/credentials .cargo/credentials.toml .cache/huggingface/token .cache/huggingface/stored_tokens \
@@ -23,6 +27,8 @@ const TEMPLATES: [&str; 7] = ["example", "sample", "template", "dist", "defaults
 pub(super) const DEPENDENCIES: [&str; 2] = ["node_modules", "site-packages"];
 /// As many links as Linux follows.
 const MAX_LINKS: u32 = 40;
+const MAX_GLOBS: usize = 1000;
+const MAX_GLOB_BYTES: usize = 500;
 
 /// What is to be done with a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,6 +78,8 @@ struct Rules {
     denied: Globs,
     /// Foxden's own files and the user's keys.
     private: Vec<PathBuf>,
+    /// Those of them that lie in the project, from its root. There are seldom any.
+    private_inside: Vec<PathBuf>,
 }
 
 impl Guard {
@@ -88,16 +96,23 @@ impl Guard {
     ) -> anyhow::Result<Self> {
         let project = root.canonicalize().with_context(|| format!("cannot open the folder {}", root.display()))?;
         let home = home.map(|home| real(&home));
-        let keys = KEY_NAMES.split_whitespace().chain(KEYS_AT_HOME.split_whitespace());
+        let keys = KEY_NAMES.into_iter().chain(KEYS_AT_HOME.split_whitespace());
         let keys = keys.filter_map(|name| Some(home.as_ref()?.join(name)));
-        let own = [dirs.config.clone(), dirs.config.join("config.toml"), dirs.state.clone()];
-        let private = own.into_iter().chain(keys).map(|path| real(&path)).filter(|path| !project.starts_with(path));
+        // The parts count apart, since the project may be the config folder itself.
+        let own = ["", "config.toml", "trusted"].map(|name| dirs.config.join(name));
+        let private = own.into_iter().chain([dirs.state.clone()]).chain(keys).map(|path| real(&path));
+        let private: Vec<_> = private.filter(|path| !project.starts_with(path)).collect();
+        if real(&dirs.config).starts_with(&project) {
+            // Only what exists can be hidden from commands, and one that made this folder could grant trust.
+            std::fs::create_dir_all(dirs.config.join("trusted")).context("cannot make foxden's config folder")?;
+        }
         let rules = Rules {
             allowed: Globs::new(&safety.allowed_paths, &project, home.as_deref(), "")
                 .context("safety.allowed_paths")?,
             denied: Globs::new(&safety.denied_paths, &project, home.as_deref(), "**/")
                 .context("safety.denied_paths")?,
-            private: private.collect(),
+            private_inside: private.iter().flat_map(|path| path.strip_prefix(&project)).map(PathBuf::from).collect(),
+            private,
             project: project.clone(),
             home,
         };
@@ -155,16 +170,16 @@ impl Guard {
 
     /// Whether a path from the root, or an absolute one outside it, is denied. It does not touch the disk.
     pub fn denies(&self, relative: &Path) -> bool {
-        let relative = relative.strip_prefix(".").unwrap_or(relative);
-        // A project may well live below a folder called `secrets`.
-        let near = self.project().ancestors().find_map(|above| relative.strip_prefix(above).ok()).unwrap_or(relative);
-        let own_code = near.iter().take_while(|part| !DEPENDENCIES.iter().any(|name| part == name));
-        let last = near.iter().count().saturating_sub(1);
-        let in_project = self.project().join(relative);
-        // Only the last part can be a `.env` file: a folder of that name is a virtual environment.
-        own_code.enumerate().any(|(index, part)| holds_keys(part) || index == last && is_dotenv(part))
-            || self.rules.denied.covers(relative)
-            || self.rules.private.iter().any(|path| in_project.starts_with(path))
+        let (near, private) = match relative.as_os_str().as_bytes() {
+            [b'.', b'/', ..] => return relative.strip_prefix(".").is_ok_and(|rest| self.denies(rest)),
+            // A project may well live below a folder called `secrets`.
+            [b'/', ..] => (
+                self.project().ancestors().find_map(|above| relative.strip_prefix(above).ok()).unwrap_or(relative),
+                &self.rules.private,
+            ),
+            _ => (relative, &self.rules.private_inside),
+        };
+        names_a_secret(near) || self.rules.denied.covers(relative) || private.iter().any(|it| relative.starts_with(it))
     }
 
     /// Whether a file that a walk found, by its full path or from the root, is allowed and not denied.
@@ -176,8 +191,15 @@ impl Guard {
     /// The keys in the project's `.env` files, for a [`Masker`](super::Masker): history and logs may hold copies.
     pub fn secrets(&self) -> Vec<String> {
         let paths = self.project().read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-        let files = paths.filter(|path| path.file_name().is_some_and(is_dotenv) && path.is_file());
-        files.flat_map(std::fs::read_to_string).flat_map(|text| super::mask::secrets_in_dotenv(&text)).collect()
+        let files = paths.filter(|path| path.file_name().is_some_and(|name| is_dotenv(name.as_bytes())));
+        files.flat_map(|path| config::read_text(&path)).flat_map(|text| mask::secrets_in_dotenv(&text)).collect()
+    }
+
+    /// The same for every denied file of a worktree, whose commands may read those that `swarm.copy` put there.
+    pub fn copied_secrets(&self) -> Vec<String> {
+        let files = ignore::WalkBuilder::new(&self.root).standard_filters(false).build().flatten();
+        let denied = files.filter(|file| file.path().strip_prefix(&self.root).is_ok_and(|path| self.denies(path)));
+        denied.flat_map(|file| config::read_text(file.path())).flat_map(|text| mask::secrets_in_file(&text)).collect()
     }
 
     pub(super) fn project(&self) -> &Path {
@@ -203,19 +225,34 @@ impl Guard {
     }
 }
 
-fn holds_keys(name: &OsStr) -> bool {
-    KEY_NAMES.split_ascii_whitespace().any(|key| name.eq_ignore_ascii_case(key))
+/// Works on bytes and allocates nothing, since a snapshot asks this of every file.
+fn names_a_secret(path: &Path) -> bool {
+    let mut parts = path.as_os_str().as_bytes().split(|byte| *byte == b'/').peekable();
+    while let Some(part) = parts.next().filter(|part| !DEPENDENCIES.iter().any(|name| name.as_bytes() == *part)) {
+        // Only the last part can be a `.env` file: a folder of that name is a virtual environment.
+        if is_one_of(&KEY_NAMES, part) || is_dotenv(part) && parts.peek().is_none() {
+            return true;
+        }
+    }
+    false
 }
 
-fn is_dotenv(name: &OsStr) -> bool {
-    let name = name.to_string_lossy().to_ascii_lowercase();
-    name == ".env"
-        || name.strip_prefix(".env.").is_some_and(|rest| !rest.split('.').any(|end| TEMPLATES.contains(&end)))
+fn is_dotenv(name: &[u8]) -> bool {
+    let mut parts = name.split(|byte| *byte == b'.');
+    name.starts_with(b".")
+        && parts.nth(1).is_some_and(|part| part.eq_ignore_ascii_case(b"env"))
+        && !parts.any(|ending| is_one_of(&TEMPLATES, ending))
+}
+
+fn is_one_of(names: &[&str], name: &[u8]) -> bool {
+    names.iter().any(|known| name.eq_ignore_ascii_case(known.as_bytes()))
 }
 
 /// Globs from the settings. One that matches a folder covers all that is in it.
 #[derive(Debug)]
 struct Globs {
+    /// Whether they cover the whole project. The usual `./**` then costs no regex.
+    whole: bool,
     relative: GlobSet,
     absolute: GlobSet,
     /// The part of each glob before its wildcards.
@@ -226,13 +263,18 @@ impl Globs {
     /// `bare` goes before a pattern that has no slash.
     fn new(patterns: &[String], project: &Path, home: Option<&Path>, bare: &str) -> anyhow::Result<Self> {
         let (mut relative, mut absolute, mut bases) = (GlobSet::builder(), GlobSet::builder(), Vec::new());
+        let mut whole = false;
+        ensure!(patterns.len() <= MAX_GLOBS, "it may have at most {MAX_GLOBS} globs");
         for pattern in patterns {
+            ensure!(pattern.len() <= MAX_GLOB_BYTES, "a glob may have at most {MAX_GLOB_BYTES} bytes");
             let pattern = pattern.trim_end_matches('/');
             let anchored = pattern.contains('/') || matches!(pattern, "" | "." | ".." | "~");
             let pattern = if anchored { pattern.into() } else { format!("{bare}{pattern}") };
             let (fixed, wild) = split_glob(if pattern.is_empty() { "/" } else { &pattern });
             let written = project.join(expand(fixed, home));
-            let fixed = real(&written);
+            // A link in the project may be a stranger's or an agent's, so it cannot lead `src/**` out of it.
+            let stays = bare.is_empty() && !pattern.starts_with(['/', '~']) && !pattern.contains("..");
+            let fixed = Some(real(&written)).filter(|real| !stays || real.starts_with(project)).unwrap_or(written);
             let (set, fixed) = match fixed.strip_prefix(project) {
                 Ok(rest) => (&mut relative, rest),
                 Err(_) => (&mut absolute, &*fixed),
@@ -241,6 +283,10 @@ impl Globs {
             let glob = Path::new(&globset::escape(&fixed.to_string_lossy())).join(wild);
             let glob = glob.to_string_lossy();
             let glob = glob.trim_end_matches("/**").trim_end_matches('/');
+            if fixed.is_relative() && matches!(glob, "" | "**") && bare.is_empty() {
+                whole = true;
+                continue;
+            }
             let glob = GlobBuilder::new(if glob.is_empty() { "**" } else { glob }).literal_separator(true).build()?;
             set.add(glob.clone());
             // `**/*.pem` is denied outside the project too, but `./**` allows nothing there.
@@ -248,12 +294,12 @@ impl Globs {
                 absolute.add(glob);
             }
         }
-        Ok(Self { relative: relative.build()?, absolute: absolute.build()?, bases })
+        Ok(Self { whole, relative: relative.build()?, absolute: absolute.build()?, bases })
     }
 
     fn covers(&self, path: &Path) -> bool {
-        let any = |set: &GlobSet, path: &Path| path.ancestors().any(|path| set.is_match(path));
-        if path.is_absolute() { any(&self.absolute, path) } else { any(&self.relative, path) }
+        let any = |set: &GlobSet, path: &Path| !set.is_empty() && path.ancestors().any(|path| set.is_match(path));
+        if path.is_absolute() { any(&self.absolute, path) } else { self.whole || any(&self.relative, path) }
     }
 }
 

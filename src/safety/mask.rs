@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 use std::fmt;
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock, PoisonError, RwLock};
 
 use regex::{Captures, Regex};
 
@@ -15,30 +15,30 @@ const OPENING: &str = "[masked:";
 /// The opening, eight hex digits and a bracket.
 const PLACEHOLDER_LEN: usize = OPENING.len() + 9;
 
-/// Tokens that their issuers made recognisable.
-const TOKENS: [&str; 12] = [
-    r"sk-[\w-]{20,}",
-    r"[sr]k_(?:live|test)_\w{16,}",
-    r"gh[pousr]_\w{30,}",
-    r"github_pat_\w{30,}",
-    r"glpat-[\w-]{20,}",
-    r"xox[abeprs]-[\w-]{20,}",
-    r"A[KS]IA[0-9A-Z]{16}\b",
-    r"AIza[\w-]{35}",
-    r"(?:hf|gsk|npm)_[[:alnum:]]{30,}",
-    r"xai-[[:alnum:]]{30,}",
-    r"pypi-AgE[\w-]{30,}",
-    r"eyJ[\w-]{10,}\.eyJ[\w-]{10,}\.[\w-]{10,}",
-];
-/// Secrets that only their surroundings give away. The group is the secret.
-const SETTINGS: [&str; 3] = [
-    r"://[\w.%+-]*:([\w.%+~!*=-]{8,})@",
-    r"Bearer ([\w.~+/=-]{20,})",
-    r#"(?i:aws_secret_access_key)["']? *[:=] *["']?([[:alnum:]/+]{40})\b"#,
+/// The most secrets taken from one file. Each is looked for in every result.
+const PER_FILE: usize = 500;
+
+/// Secrets that their issuers or their surroundings give away: texts of which one must occur, and a pattern whose
+/// group is the secret. A pattern is compiled only once its text turns up, so most runs compile none.
+const SHAPES: [(&str, &str); 15] = [
+    ("sk-", r"\b(sk-[\w-]{20,})"),
+    ("k_live_ k_test_", r"\b([sr]k_(?:live|test)_\w{16,})"),
+    ("ghp_ gho_ ghu_ ghs_ ghr_", r"\b(gh[pousr]_\w{30,})"),
+    ("github_pat_", r"\b(github_pat_\w{30,})"),
+    ("glpat-", r"\b(glpat-[\w-]{20,})"),
+    ("xox", r"\b(xox[abeprs]-[\w-]{20,})"),
+    ("AKIA ASIA", r"\b(A[KS]IA[0-9A-Z]{16})\b"),
+    ("AIza", r"\b(AIza[\w-]{35})"),
+    ("hf_ gsk_ npm_", r"\b((?:hf|gsk|npm)_[[:alnum:]]{30,})"),
+    ("xai-", r"\b(xai-[[:alnum:]]{30,})"),
+    ("pypi-AgE", r"\b(pypi-AgE[\w-]{30,})"),
+    (".eyJ", r"\b(eyJ[\w-]{10,}\.eyJ[\w-]{10,}\.[\w-]{10,})"),
+    ("@", r"://[\w.%+-]*:([\w.%+~!*=-]{8,})@"),
+    ("Bearer", r"Bearer ([\w.~+/=-]{20,})"),
+    ("_secret_access_ _SECRET_ACCESS_", r#"(?i:aws_secret_access_key)["']? *[:=] *["']?([[:alnum:]/+]{40})\b"#),
 ];
 
-static SHAPES: LazyLock<Regex> =
-    LazyLock::new(|| pattern(&format!(r"\b({})|{}", TOKENS.join("|"), SETTINGS.join("|"))));
+static COMPILED: [OnceLock<Regex>; SHAPES.len()] = [const { OnceLock::new() }; SHAPES.len()];
 static PRIVATE_KEY: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?su:.*?)(?:-----END|\z)"));
 static BASE64: LazyLock<Regex> = LazyLock::new(|| pattern(r"[[:alnum:]+/]{40,}=*"));
@@ -51,7 +51,7 @@ fn pattern(source: &str) -> Regex {
 #[derive(Clone)]
 pub struct Masker {
     /// Longest first, so that a secret that contains another is hidden whole.
-    known: Arc<[String]>,
+    known: Arc<RwLock<Vec<String>>>,
     /// The secret behind each placeholder.
     seen: Arc<Mutex<HashMap<String, String>>>,
 }
@@ -62,17 +62,23 @@ impl Masker {
         let variables = std::env::vars_os()
             .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
             .filter(|(name, value)| is_secret(name, value));
-        let mut known: Vec<_> = known.into_iter().chain(variables.map(|(_, value)| value)).collect();
-        known.retain(|secret| secret.len() >= MIN_SECRET);
-        known.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
-        let seen = known.iter().map(|secret| (placeholder(secret), secret.clone())).collect();
-        Self { known: known.into(), seen: Arc::new(Mutex::new(seen)) }
+        let masker = Self { known: Arc::default(), seen: Arc::default() };
+        masker.learn(known.into_iter().chain(variables.map(|(_, value)| value)));
+        masker
+    }
+
+    /// Hides `secrets` too from now on.
+    pub fn learn(&self, secrets: impl IntoIterator<Item = String>) {
+        let mut known = self.known.write().unwrap_or_else(PoisonError::into_inner);
+        known.extend(secrets.into_iter().filter(|secret| secret.len() >= MIN_SECRET).inspect(|it| drop(self.hide(it))));
+        known.sort_by(|a, b| (b.len(), b).cmp(&(a.len(), a)));
+        known.dedup();
     }
 
     /// Replaces each secret with a placeholder that depends on that secret alone.
     pub fn mask<'a>(&self, text: &'a str) -> Cow<'a, str> {
         let mut text = Cow::Borrowed(text);
-        for secret in self.known.iter() {
+        for secret in self.known.read().unwrap_or_else(PoisonError::into_inner).iter() {
             if text.contains(secret.as_str()) {
                 text = text.replace(secret.as_str(), &placeholder(secret)).into();
             }
@@ -82,17 +88,35 @@ impl Masker {
         if text.contains("PRIVATE KEY") {
             text = PRIVATE_KEY.replace_all(&text, lines).into_owned().into();
         }
-        let shape = |found: &Captures| match found.iter().skip(1).flatten().next() {
-            // `sk-learn-compatible-estimator` is prose; real tokens have digits or capitals.
-            Some(secret) if secret.as_str().contains(|c: char| c.is_ascii_digit() || c.is_ascii_uppercase()) => {
-                found[0].replace(secret.as_str(), &self.hide(secret.as_str()))
-            }
-            _ => found[0].to_owned(),
-        };
-        match SHAPES.replace_all(&text, shape) {
-            Cow::Owned(masked) => masked.into(),
-            Cow::Borrowed(_) => text,
+        // A search or `tail` shows the lines of a key without its heading.
+        if text.lines().any(is_key_line) {
+            let hidden = |line: &str| match line.trim_end() {
+                body if is_key_line(body) => self.hide(body) + &line[body.len()..],
+                _ => line.into(),
+            };
+            text = text.split_inclusive('\n').map(hidden).collect::<String>().into();
         }
+        // `sk-learn-compatible-estimator` is prose; real tokens have digits or capitals.
+        let shape = |found: &Captures| match found[1].contains(|c: char| c.is_ascii_digit() || c.is_ascii_uppercase()) {
+            true => found[0].replace(&found[1], &self.hide(&found[1])),
+            false => found[0].to_owned(),
+        };
+        for ((signs, source), compiled) in SHAPES.iter().zip(&COMPILED) {
+            if signs.split(' ').any(|sign| text.contains(sign))
+                && let Cow::Owned(masked) = compiled.get_or_init(|| pattern(source)).replace_all(&text, shape)
+            {
+                text = masked.into();
+            }
+        }
+        text
+    }
+
+    /// What has the form of a placeholder in `text`, whether or not its secret is known.
+    pub fn placeholders(text: &str) -> impl Iterator<Item = &str> {
+        let found = text.match_indices(OPENING).filter_map(|(at, _)| text.get(at..at + PLACEHOLDER_LEN));
+        found.filter(|name| {
+            name.ends_with(']') && name.bytes().skip(OPENING.len()).take(8).all(|b| b.is_ascii_hexdigit())
+        })
     }
 
     /// Puts back the secrets that this masker has hidden. After a restart it knows a token again once it has masked
@@ -129,6 +153,13 @@ fn placeholder(secret: &str) -> String {
     format!("{OPENING}{}]", &digest(secret.as_bytes())[..8])
 }
 
+/// Whether `line` is base64 at the width of a PEM or an OpenSSH key. A hex digest has only one case.
+fn is_key_line(line: &str) -> bool {
+    matches!(line.len(), 64 | 70)
+        && line.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'+' | b'/'))
+        && [u8::is_ascii_lowercase, u8::is_ascii_uppercase].iter().all(|case| line.as_bytes().iter().any(case))
+}
+
 /// Whether a variable's name says that it holds a key.
 pub(super) fn names_key(name: &str) -> bool {
     const ENDINGS: [&str; 8] = ["KEY", "TOKEN", "SECRET", "SECRETS", "PASSWORD", "PASSWD", "PASSPHRASE", "CREDENTIALS"];
@@ -145,7 +176,15 @@ pub(super) fn secrets_in_dotenv(text: &str) -> Vec<String> {
         let value = value.split(" #").next()?.trim().trim_matches(['"', '\'']);
         is_secret(name.split_whitespace().last()?, value).then(|| value.to_owned())
     };
-    text.lines().filter_map(secret).collect()
+    text.lines().filter_map(secret).take(PER_FILE).collect()
+}
+
+/// The same for a file of keys in any format, where every long word of letters and digits counts too.
+pub(super) fn secrets_in_file(text: &str) -> Vec<String> {
+    let words = text.split(|c: char| c.is_whitespace() || "\"'=,".contains(c));
+    let mixed = |word: &&str| word.contains(char::is_numeric) && word.contains(char::is_alphabetic);
+    let random = words.filter(|word| word.len() >= 12).filter(mixed).take(PER_FILE);
+    random.map(String::from).chain(secrets_in_dotenv(text)).collect()
 }
 
 /// Whether a variable is worth masking everywhere. Paths and plain words, such as `postgres`, are ordinary text.

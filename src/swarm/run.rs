@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use ractor::{Actor, ActorCell};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
@@ -11,16 +11,12 @@ use super::coordinator::{Coordinator, Request};
 use super::root::Root;
 use crate::agent::{Crew, Roles};
 use crate::checks;
-use crate::config::{Mode, Project, read_text};
+use crate::config::{Mode, Project};
 use crate::journal::{Journal, RunLock, Store};
 use crate::pool::Pool;
 use crate::protocol::{Charter, Check, Command, Entry, Event, Image, Shape, Verdict};
-use crate::safety::{Access, Guard, Masker};
 use crate::supervise::Link;
-use crate::tools::{Commons, clip};
-
-/// The most of `AGENTS.md` that goes into every prompt.
-const MAX_GUIDANCE: usize = 32_000;
+use crate::tools::Commons;
 
 /// A live run. It needs Tokio's multi-threaded runtime, and dropping it kills every actor and command.
 pub struct Run {
@@ -42,18 +38,17 @@ impl Run {
             commands => commands.iter().map(|command| Check { command: command.clone() }).collect(),
         };
         let races = shape == Shape::Solo && config.swarm.attempts > 1 && config.mode != Mode::Plan;
-        let masker = Masker::new(config.api_key.iter().map(|key| key.0.clone()));
         let charter = Charter {
             run: std::iter::repeat_with(|| fastrand::digit(16)).take(8).collect(),
             goal: goal.trim().into(),
             shape: if races { Shape::Race } else { shape },
-            guidance: clip(&masker.mask(&guidance(&project)?), MAX_GUIDANCE),
+            guidance: String::new(),
             images,
             checks,
             config,
         };
         let lock = RunLock::take(&project.state(), &charter.run)?;
-        Self::launch(project, charter.clone(), Vec::new(), Event::Started(Box::new(charter)), lock).await
+        Self::launch(project, charter, Vec::new(), lock).await
     }
 
     /// Carries on with the run that has this id, under its own settings and checks.
@@ -64,22 +59,21 @@ impl Run {
             anyhow::bail!("the journal has no run {run}");
         };
         project.adopt(&charter.config)?;
-        Self::launch(project, *charter, past, Event::Resumed, lock).await
+        Self::launch(project, *charter, past, lock).await
     }
 
-    async fn launch(
-        mut project: Project,
-        charter: Charter,
-        past: Vec<Entry>,
-        opening: Event,
-        lock: RunLock,
-    ) -> Result<Self> {
+    async fn launch(mut project: Project, charter: Charter, past: Vec<Entry>, lock: RunLock) -> Result<Self> {
         project.config.safety.container.iter().try_for_each(crate::safety::validate)?;
         let roles = Roles::load(&mut project)?;
-        let (sender, events) = mpsc::unbounded_channel();
+        let ((sender, events), is_new) = (mpsc::unbounded_channel(), past.is_empty());
         let (project, journal) = (Arc::new(project), Journal::new(past, sender));
         project.warnings.iter().for_each(|text| journal.show(Event::Note { text: text.clone() }));
-        let commons = Arc::new(Commons::new(project.clone(), charter, journal.clone())?);
+        let mut commons = Commons::new(project.clone(), charter, journal.clone())?;
+        if is_new {
+            commons.complete_charter()?;
+        }
+        let opening = if is_new { Event::Started(Box::new(commons.charter.clone())) } else { Event::Resumed };
+        let commons = Arc::new(commons);
         let crew = Arc::new(Crew::new(commons.clone(), Pool::new(project, journal), roles));
         let link = Link::default();
         let root = Root { coordinator: Coordinator { crew, lanes: Arc::default() }, link: link.clone(), opening };
@@ -116,15 +110,5 @@ impl Run {
 impl Drop for Run {
     fn drop(&mut self) {
         self.root.kill();
-    }
-}
-
-/// The project's `AGENTS.md`. It passes the path rules, since a cloned repository can make it a link to anything.
-fn guidance(project: &Project) -> Result<String> {
-    let rules =
-        crate::config::Safety { denied_paths: project.config.safety.denied_paths.clone(), ..Default::default() };
-    match Guard::new(&project.root, &rules, &project.dirs)?.resolve("AGENTS.md", Access::Read) {
-        Ok(path) if path.absolute().is_file() => read_text(path.absolute()).context("cannot read AGENTS.md"),
-        _ => Ok(String::new()),
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -29,7 +30,7 @@ impl Commons {
             json!({"at": at, "run": run, "agent": actor, "tool": tool, "subject": subject, "decision": decision});
         self.scrub(&mut line);
         // One write to a file in append mode, so that lines from several processes never mix.
-        let file = File::options().create(true).append(true).open(path);
+        let file = File::options().create(true).append(true).mode(0o600).open(path);
         let written = file.and_then(|mut file| file.write_all(format!("{line}\n").as_bytes()));
         written.with_context(|| format!("cannot write {}", path.display()))
     }

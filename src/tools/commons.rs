@@ -1,16 +1,20 @@
 //! What all of a run's tools share.
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::audit::Audit;
-use super::{Consent, Scopes};
-use crate::config::{Config, Project};
+use super::{Consent, Scopes, clip};
+use crate::config::{Config, Project, read_text};
 use crate::journal::{Journal, Memory};
 use crate::protocol::Charter;
 use crate::safety::{Guard, Masker, Sandbox};
 use crate::workspace::Workspace;
+
+/// The most of `AGENTS.md` that goes into every prompt.
+const MAX_GUIDANCE: usize = 32_000;
 
 /// A run's shared services.
 pub struct Commons {
@@ -53,6 +57,20 @@ impl Commons {
             journal,
             project,
         })
+    }
+
+    /// Completes a new run's charter with the project's `AGENTS.md`, and masks the secrets in that and in the goal.
+    pub fn complete_charter(&mut self) -> Result<()> {
+        let (root, name) = (self.guard.root(), Path::new("AGENTS.md"));
+        // A cloned repository can make it a link to anything.
+        let readable = |path: &PathBuf| {
+            path.is_file() && path.strip_prefix(root).is_ok_and(|it| !self.guard.denies(it) && !self.guard.denies(name))
+        };
+        let guidance = root.join(name).canonicalize().ok().filter(readable).map(|path| read_text(&path));
+        let guidance = guidance.transpose().context("cannot read AGENTS.md")?.unwrap_or_default();
+        self.charter.guidance = clip(&self.masker.mask(&guidance), MAX_GUIDANCE);
+        self.charter.goal = self.masker.mask(&self.charter.goal).into();
+        Ok(())
     }
 
     /// The run's settings.

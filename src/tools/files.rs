@@ -12,7 +12,7 @@ use super::text::Document;
 use super::{Call, Tool};
 use crate::code::syntax_errors;
 use crate::config::digest;
-use crate::safety::SafePath;
+use crate::safety::{Masker, SafePath};
 use crate::supervise::blocking;
 
 const MAX_BYTES: u64 = 32 << 20;
@@ -168,6 +168,12 @@ async fn save(call: &mut Call<'_>, path: &SafePath, old: Option<Vec<u8>>, new: &
     let text =
         |bytes: &[u8]| Document::decode(bytes.into()).map(|document| document.text().to_owned()).unwrap_or_default();
     let (before, after) = (old.as_deref().map(text).unwrap_or_default(), text(new));
+    // After a restart, nothing may be left that knows the secret behind a placeholder.
+    if let Some(lost) = Masker::placeholders(&after).find(|name| !before.contains(name)) {
+        bail!(
+            "{lost} stands for a secret that foxden does not have now; leave it out, and tell the user where it goes"
+        );
+    }
     let diff = || similar::TextDiff::from_lines(&before, &after).unified_diff().to_string();
     call.write(path, old.as_deref(), new, diff).await?;
     let mut errors = blocking(|| syntax_errors(path.absolute(), &after));

@@ -16,6 +16,8 @@ use crate::supervise::blocking;
 const CUT_OFF: &str = "This command was interrupted when foxden stopped, and was not run again. \
     It may have done all, part or none of its work: look, then decide whether to run it again.";
 
+const NO_LOGIN: &str = "\nCommands get no keys or logins. If the remote needs one, ask the user to push.";
+
 /// What a role may do.
 #[derive(Clone, Debug, Default)]
 pub struct Permit {
@@ -59,6 +61,10 @@ pub(super) struct Call<'a> {
     pub outcome: Option<Outcome>,
     /// The user's tree before this call changed it.
     before: Option<Rev>,
+    /// The tool's own name, however it was called.
+    tool: &'a str,
+    /// Whether the audit log has the call as allowed.
+    logged: bool,
 }
 
 impl Gate {
@@ -86,9 +92,17 @@ impl Gate {
     /// Runs one call and journals its result. A refusal or a failure is a result like any other.
     pub(super) async fn pass(&self, order: Order) -> Result<()> {
         let (commons, agent) = (&self.commons, &self.assignment.agent);
-        let mut call = Call { gate: self, order: &order, seen: Seen::new(), outcome: None, before: None };
         let resolved = registry::resolve(&order.call);
         let tool = resolved.as_ref().map_or(&order.call.name, |(tool, _)| &tool.spec.name).clone();
+        let mut call = Call {
+            gate: self,
+            order: &order,
+            seen: Seen::new(),
+            outcome: None,
+            before: None,
+            tool: &tool,
+            logged: false,
+        };
         let ran = async {
             if let Some(text) = call.recover().await? {
                 return Ok(text);
@@ -100,15 +114,17 @@ impl Gate {
         };
         let (failed, text) = match ran.await.map_err(Halt::within) {
             Ok(text) => (false, text),
-            Err(Ok(halt)) => return Err(halt.into()),
+            Err(Ok(halt)) => return call.log(&format!("Stopped: {}", halt.reason)).and(Err(halt.into())),
             Err(Err(error)) => (true, format!("Error: {error:#}")),
         };
-        if let Some(before) = call.before {
+        if let Some(before) = call.before.take() {
             let span = Span { before, after: blocking(|| commons.workspace.snapshot())? };
             commons.journal.record(Event::Touched { agent: Some(agent.clone()), span }).await;
         }
         let text = clip(&commons.masker.mask(&text), order.cap);
-        commons.audit(agent, &tool, order.call.arguments.clone().into(), if failed { &text } else { "allowed" })?;
+        if failed || !call.logged {
+            call.log(if failed { &text } else { "allowed" })?;
+        }
         let result = ToolResult { text, failed, seen: call.seen, outcome: call.outcome };
         commons.journal.record(Event::Called { agent: agent.clone(), call: order.call.id, tool, result }).await;
         Ok(())
@@ -193,14 +209,23 @@ impl Call<'_> {
             verdict => (verdict == Verdict::ReadOnly, verdict == Verdict::Pushes),
         };
         let read_only = harmless || gate.read_only().is_some();
-        let outward = network || pushes;
-        ensure!(!outward || config.mode != Mode::Plan, "refused: plan mode has no network and pushes nothing");
+        let network = network || pushes;
+        ensure!(
+            gate.commons.masker.unmask(command) == command,
+            "refused: a command would get a [masked:...] placeholder as it is; file_write and file_edit restore it"
+        );
+        ensure!(!network || config.mode != Mode::Plan, "refused: plan mode has no network and pushes nothing");
+        let action = match (pushes, network) {
+            (true, _) => "push, with the network",
+            (_, true) => "run a command with the network",
+            _ => "run a command",
+        };
         if let Some(gaps) = gate.commons.gaps() {
-            gate.ask(&format!("run a command in an incomplete sandbox ({gaps})"), command, UNSANDBOXED).await?;
-        } else if outward && config.mode < Mode::Yolo {
-            gate.ask(if pushes { "push" } else { "run a command with the network" }, command, "pass -y").await?;
+            gate.ask(&format!("{action} in an incomplete sandbox ({gaps})"), command, UNSANDBOXED).await?;
+        } else if network && config.mode < Mode::Yolo {
+            gate.ask(action, command, "pass -y").await?;
         } else if !read_only && gate.asks_before_changes() {
-            gate.ask("run a command", command, "pass -y or `-m auto-edit`").await?;
+            gate.ask(action, command, "pass -y or `-m auto-edit`").await?;
         }
         if !read_only {
             gate.fetched.get_or_try_init(|| gate.commons.fetch(site)).await?;
@@ -208,7 +233,11 @@ impl Call<'_> {
         self.begin(Effect::Command, !read_only).await?;
         // Python trusts a cached module whose source has the same size and second, as a quick edit leaves it.
         let env = &[("PYTHONDONTWRITEBYTECODE", "1")];
-        site.sandbox.run(Job { command, timeout, network, read_only, keep: self.room(), env }).await
+        let mut output = site.sandbox.run(Job { command, timeout, network, read_only, keep: self.room(), env }).await?;
+        if pushes && !output.ok() {
+            output.text += NO_LOGIN;
+        }
+        Ok(output)
     }
 
     /// The bytes that a result may fill, leaving some for a line about it.
@@ -216,12 +245,19 @@ impl Call<'_> {
         self.order.cap.saturating_sub(300)
     }
 
-    /// Journals an effect before it happens, with a snapshot for `undo` if it can change the user's tree.
+    fn log(&self, decision: &str) -> Result<()> {
+        let Gate { commons, assignment, .. } = self.gate;
+        commons.audit(&assignment.agent, self.tool, self.order.call.arguments.clone().into(), decision)
+    }
+
+    /// Logs and journals an effect before it happens, with a snapshot for `undo` if it can change the user's tree.
     async fn begin(&mut self, effect: Effect, changes: bool) -> Result<()> {
         let Gate { commons, assignment, .. } = self.gate;
         if changes && assignment.start.is_none() {
             self.before = Some(blocking(|| commons.workspace.snapshot()).context("cannot take a snapshot for undo")?);
         }
+        self.log("allowed")?;
+        self.logged = true;
         commons
             .journal
             .record(Event::Calling { agent: assignment.agent.clone(), effect, before: self.before.clone() })

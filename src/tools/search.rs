@@ -2,21 +2,25 @@
 
 use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::mpsc;
+use std::sync::{LazyLock, mpsc};
 
 use anyhow::{Context, Result, ensure};
 use grep_regex::RegexMatcherBuilder;
 use grep_searcher::sinks::Lossy;
-use grep_searcher::{BinaryDetection, SearcherBuilder};
+use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder};
 use ignore::{WalkBuilder, WalkState};
+use regex::Regex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Call, Tool, clip};
+use super::{Call, Tool};
 use crate::safety::{Guard, SafePath};
 use crate::supervise::blocking;
 
+/// The bytes of a line that are shown.
 const MAX_LINE: usize = 300;
+/// The longest line that is searched. Each thread holds a whole line in memory.
+const MAX_SEARCHED: usize = 16 << 20;
 
 /// Search files for a regex
 #[derive(Deserialize, JsonSchema)]
@@ -33,27 +37,33 @@ impl Tool for Grep {
             RegexMatcherBuilder::new().multi_line(true).crlf(true).line_terminator(Some(b'\n')).build(&self.pattern);
         let matcher = &matcher.context("`pattern` is not a valid regex; escape characters such as ( and [")?;
         let (guard, masker, room) = (&call.gate.site().await?.guard, &call.gate.commons.masker, call.room());
-        let ((sender, found), used) = (mpsc::channel(), &AtomicUsize::new(0));
+        let ((sender, found), (failed, failures)) = (mpsc::channel(), mpsc::channel());
+        let (used, pattern) = (&AtomicUsize::new(0), &LazyLock::new(|| Regex::new(&self.pattern).ok()));
+        let search = &|searcher: &mut Searcher, file: &Path| {
+            let name = relative(guard, file);
+            let sink = Lossy(|number, line| {
+                let line = masker.mask(line.trim_end());
+                let shown = if line.len() > MAX_LINE { around(&line, pattern.as_ref()) } else { line.into() };
+                let row = format!("{}:{number}:{shown}", name.display());
+                let fits = used.fetch_add(row.len() + 1, Ordering::Relaxed) + row.len() < room;
+                Ok(fits && sender.send((name.to_owned(), number, row)).is_ok())
+            });
+            searcher.search_path(matcher, file, sink).map_err(|error| match error.raw_os_error() {
+                Some(_) => format!("{}: {error}", name.display()),
+                None => format!("{}: a line is over {} MiB", name.display(), MAX_SEARCHED >> 20),
+            })
+        };
         blocking(|| {
             walk(guard, start.absolute()).build_parallel().run(|| {
-                let sender = sender.clone();
-                let mut searcher = SearcherBuilder::new().binary_detection(BinaryDetection::quit(0)).build();
+                let (mut searcher, failed) = (SearcherBuilder::new(), &failed);
+                let mut searcher =
+                    searcher.binary_detection(BinaryDetection::quit(0)).heap_limit(Some(MAX_SEARCHED)).build();
                 Box::new(move |entry| {
-                    let file = entry.ok().filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file()));
-                    if let Some(file) = file.filter(|file| guard.allows(file.path())) {
-                        let name = relative(guard, file.path());
-                        let sink = Lossy(|number, line| {
-                            let row = format!(
-                                "{}:{number}:{}",
-                                name.display(),
-                                clip(&masker.mask(line.trim_end()), MAX_LINE)
-                            );
-                            let fits = used.fetch_add(row.len() + 1, Ordering::Relaxed) + row.len() < room;
-                            Ok(fits && sender.send((name.to_owned(), number, row)).is_ok())
-                        });
-                        // A file that cannot be read has no matches to show.
-                        let _ = searcher.search_path(matcher, file.path(), sink);
-                    }
+                    let searched = entry.map_err(|error| error.to_string()).and_then(|file| {
+                        let wanted = file.file_type().is_some_and(|kind| kind.is_file()) && guard.allows(file.path());
+                        if wanted { search(&mut searcher, file.path()) } else { Ok(()) }
+                    });
+                    let _ = searched.map_err(|why| failed.send(why));
                     if used.load(Ordering::Relaxed) > room { WalkState::Quit } else { WalkState::Continue }
                 })
             });
@@ -64,8 +74,19 @@ impl Tool for Grep {
         if used.load(Ordering::Relaxed) > room {
             rows.push("[cut: there are more matches; narrow the pattern or the path]".into());
         }
+        let failures: Vec<String> = failures.try_iter().collect();
+        if let Some(first) = failures.iter().min() {
+            rows.push(format!("[{} not searched in full, such as {first}]", failures.len()));
+        }
         Ok(if rows.is_empty() { "No matches.".into() } else { rows.join("\n") })
     }
+}
+
+/// The part of a long line where `pattern` first matches.
+fn around(line: &str, pattern: Option<&Regex>) -> String {
+    let at = pattern.and_then(|pattern| pattern.find(line)).map_or(0, |found| found.start());
+    let start = line.floor_char_boundary(at.saturating_sub(MAX_LINE / 3));
+    format!("[from byte {start} of {}] {}", line.len(), &line[start..line.floor_char_boundary(start + MAX_LINE)])
 }
 
 /// The entries of a folder, one to a line.

@@ -12,6 +12,9 @@ use crate::safety::{Guard, Job, Sandbox};
 use crate::supervise::blocking;
 use crate::workspace::Worktree;
 
+/// Who the audit log says ran foxden's own commands.
+const HARNESS: &str = "harness";
+
 /// A tree, with the path rules and the sandbox that confine work to it.
 pub struct Site {
     /// Its path rules.
@@ -33,8 +36,13 @@ impl Commons {
         let worktree = blocking(|| self.workspace.worktree(name, start, &swarm.copy, self.sandbox.can_mount()))?;
         let guard = self.guard.moved_to(worktree.path());
         let sandbox = self.sandbox.for_worktree(&guard, worktree.mounts());
-        if let Some(command) = swarm.setup.as_deref().filter(|_| worktree.is_new()) {
+        if !swarm.copy.is_empty() {
+            self.masker.learn(blocking(|| guard.copied_secrets()));
+        }
+        if let Some(command) = swarm.setup.as_deref().filter(|_| worktree.is_new() && self.config().mode != Mode::Plan)
+        {
             self.allow_own_commands().await?;
+            self.audit(HARNESS, "setup", command.into(), "allowed")?;
             let job =
                 Job { command, timeout: self.check_timeout(), network: true, read_only: false, keep: 2_000, env: &[] };
             let output = sandbox.run(job).await?;
@@ -53,10 +61,13 @@ impl Commons {
         self.fetch(site).await?;
         // This is also when a worktree notices that the user has built meanwhile, which outdates its shared outputs.
         blocking(|| site.worktree.as_ref().map(Worktree::snapshot).transpose())?;
+        checks.iter().try_for_each(|check| self.audit(HARNESS, "check", check.command.as_str().into(), "allowed"))?;
         let mut report = checks::run(&site.sandbox, checks, self.check_timeout()).await?;
         for result in &mut report.0 {
-            let details = result.failures.iter_mut().map(|failure| &mut failure.detail);
-            details.chain([&mut result.excerpt]).for_each(|text| *text = self.masker.mask(text).into());
+            // The names of parametrised tests hold their arguments.
+            let failures = result.failures.iter_mut().flat_map(|failure| [&mut failure.test, &mut failure.detail]);
+            failures.chain([&mut result.excerpt]).for_each(|text| *text = self.masker.mask(text).into());
+            result.passed = result.passed.iter().map(|test| self.masker.mask(test).into()).collect();
         }
         Ok(report)
     }
@@ -94,7 +105,7 @@ impl Commons {
         let ask = || async {
             let commands: Vec<&str> = self.charter.checks.iter().map(|check| check.command.as_str()).collect();
             let action = format!("run the checks in an incomplete sandbox ({gaps})");
-            let answer = self.ask("harness", &action, &commands.join("\n"), UNSANDBOXED).await?;
+            let answer = self.ask(HARNESS, &action, &commands.join("\n"), UNSANDBOXED).await?;
             answer.map_err(|reason| anyhow::Error::from(Halt { verdict: Verdict::NeedsConsent, reason }))
         };
         self.consent.unsandboxed_checks.get_or_try_init(ask).await.copied()

@@ -1,17 +1,21 @@
 //! Finds the denied files and the repositories in a tree, listing again only the folders that changed.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::fs::{self, Metadata};
-use std::io::ErrorKind;
+use std::fs;
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
+
+use rustix::fs::{FileType, Stat};
 
 use crate::safety::Guard;
 use crate::safety::guard::{DEPENDENCIES, real};
 
 /// Files of one denied folder that are checked for hard links.
 const LINK_CHECKS: usize = 1000;
+/// Folders outside the project that `denied_paths` may have searched before each command.
+const MAX_OUTSIDE: usize = 20_000;
 
 /// What a scan found, as paths outside the sandbox.
 #[derive(Debug, Default)]
@@ -30,42 +34,55 @@ pub(super) struct Scanner {
     repos: Option<BTreeSet<PathBuf>>,
 }
 
+type Stamp = [i128; 3];
+
 #[derive(Debug, Default)]
 struct Listing {
     /// Inode and change time. `None` if the folder could change again within the same tick of the clock.
-    stamp: Option<(u64, i64, i64)>,
+    stamp: Option<Stamp>,
     denied: Vec<PathBuf>,
-    folders: Vec<PathBuf>,
     repo: bool,
 }
 
 impl Scanner {
-    pub(super) fn scan(&mut self, guard: &Guard, tops: BTreeSet<PathBuf>) -> Found {
-        let (mut found, mut fresh) = (Found::default(), HashMap::with_capacity(self.listings.len()));
+    /// Searches `tops`, and again what earlier scans searched, where an unchanged folder costs only a `stat`.
+    /// There is no limit on the folders in `top`.
+    pub(super) fn scan(&mut self, guard: &Guard, top: &Path, tops: BTreeSet<PathBuf>) -> io::Result<Found> {
         let (denied, mut queue): (Vec<_>, Vec<_>) = tops.into_iter().partition(|top| denies(guard, top));
-        found.denied.extend(denied);
+        let changed = |folder: &PathBuf, listing: &mut Listing| {
+            !rustix::fs::lstat(folder).is_ok_and(|stat| listing.stamp == Some(stamp(&stat)))
+        };
+        let changed = self.listings.extract_if(changed).map(|(folder, _)| folder);
+        // A link may have taken the place of a folder above.
+        queue.extend(changed.filter(|folder| real(folder) == *folder));
+        let mut outside = 0;
         while let Some(folder) = queue.pop() {
-            let Some(meta) = folder.symlink_metadata().ok().filter(Metadata::is_dir) else { continue };
-            if fresh.contains_key(&folder) {
-                continue;
+            outside += usize::from(!folder.starts_with(top));
+            if outside > MAX_OUTSIDE {
+                self.listings.clear();
+                let advice = "name the folders to deny, with no wildcard above them";
+                return Err(io::Error::other(format!(
+                    "safety.denied_paths spans over {MAX_OUTSIDE} folders outside the project; {advice}"
+                )));
             }
-            let stamp = (meta.ino(), meta.ctime(), meta.ctime_nsec());
-            let known = self.listings.remove(&folder).filter(|listing| listing.stamp == Some(stamp));
-            let listing = known.unwrap_or_else(|| list(guard, &folder, has_settled(&meta).then_some(stamp)));
+            if !self.listings.contains_key(&folder) {
+                self.listings.extend(list(guard, &folder, &mut queue).map(|listing| (folder, listing)));
+            }
+        }
+        let mut found = Found { denied: denied.into_iter().collect(), ..Found::default() };
+        for (folder, listing) in self.listings.iter().filter(|(_, listing)| listing.repo || !listing.denied.is_empty())
+        {
             found.denied.extend(listing.denied.iter().map(|path| real(path)));
             found.repos.extend(listing.repo.then(|| folder.clone()));
-            queue.extend(listing.folders.iter().cloned());
-            fresh.insert(folder, listing);
         }
-        self.listings = fresh;
         let first = self.repos.get_or_insert_with(|| found.repos.clone());
-        found.repos.retain(|top| first.contains(top) || top == guard.root());
+        found.repos.retain(|top| first.contains(top));
         let virtualenv =
             |path: &Path| path.is_dir() && !denies(guard, &path.join("x")) && path.join("pyvenv.cfg").exists();
         found.denied.retain(|path| path.exists() && !guard.root().starts_with(path) && !virtualenv(path));
         let links = self.hard_links(&found.denied);
         found.denied.extend(links);
-        found
+        Ok(found)
     }
 
     /// Other names of denied files. Such files are rare, so the full walk that finds the names is too.
@@ -94,19 +111,25 @@ fn denies(guard: &Guard, path: &Path) -> bool {
     guard.denies(path.strip_prefix(guard.root()).or(path.strip_prefix(guard.project())).unwrap_or(path))
 }
 
-fn has_settled(meta: &Metadata) -> bool {
-    let tick = Duration::from_millis(if meta.ctime_nsec() == 0 { 2000 } else { 20 });
-    let changed = SystemTime::UNIX_EPOCH + Duration::new(meta.ctime().max(0) as u64, meta.ctime_nsec() as u32);
+fn stamp(stat: &Stat) -> Stamp {
+    [stat.st_ino.into(), stat.st_ctime.into(), stat.st_ctime_nsec.into()]
+}
+
+fn has_settled(&[_, secs, nanos]: &Stamp) -> bool {
+    let tick = Duration::from_millis(if nanos == 0 { 2000 } else { 20 });
+    let changed = SystemTime::UNIX_EPOCH + Duration::new(secs.max(0) as u64, nanos as u32);
     changed.elapsed().is_ok_and(|age| age > tick)
 }
 
-fn list(guard: &Guard, folder: &Path, stamp: Option<(u64, i64, i64)>) -> Listing {
-    let mut listing = Listing { stamp, ..Listing::default() };
+/// Lists `folder`, if it is one, and adds the folders in it to `queue`.
+fn list(guard: &Guard, folder: &Path, queue: &mut Vec<PathBuf>) -> Option<Listing> {
+    let stat = rustix::fs::lstat(folder).ok().filter(|stat| FileType::from_raw_mode(stat.st_mode).is_dir())?;
+    let mut listing = Listing { stamp: Some(stamp(&stat)).filter(has_settled), ..Listing::default() };
     let entries = match folder.read_dir() {
         Ok(entries) => entries,
-        Err(error) if error.kind() == ErrorKind::NotFound => return Listing::default(),
+        Err(error) if error.kind() == ErrorKind::NotFound => return None,
         // What cannot be checked is hidden whole.
-        Err(_) => return Listing { denied: vec![folder.into()], ..Listing::default() },
+        Err(_) => return Some(Listing { denied: vec![folder.into()], ..Listing::default() }),
     };
     for entry in entries.flatten() {
         let (name, path) = (entry.file_name(), entry.path());
@@ -116,8 +139,8 @@ fn list(guard: &Guard, folder: &Path, stamp: Option<(u64, i64, i64)>) -> Listing
         } else if denies(guard, &path) {
             listing.denied.push(path);
         } else if is_dir && !is_skipped(&path) {
-            listing.folders.push(path);
+            queue.push(path);
         }
     }
-    listing
+    Some(listing)
 }

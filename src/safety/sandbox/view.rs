@@ -71,7 +71,7 @@ impl View {
             builder.machine()?;
         }
         builder.workspace()?;
-        let found = builder.scan();
+        let found = builder.scan()?;
         builder.protect(&found)?;
         Ok(builder.view)
     }
@@ -198,7 +198,7 @@ impl Builder<'_> {
         Ok(())
     }
 
-    fn scan(&self) -> Found {
+    fn scan(&self) -> io::Result<Found> {
         let Tree { guard, mounts, scanner, .. } = self.tree;
         let mut tops: BTreeSet<_> = guard.denied_bases().chain([self.top.into(), guard.root().into()]).collect();
         if self.view.cwd != guard.project() {
@@ -207,7 +207,12 @@ impl Builder<'_> {
         let sources = mounts.iter().map(|(Mount::Bind { from, .. } | Mount::Overlay { lower: from, .. })| from);
         let users = |path: &&PathBuf| path.strip_prefix(guard.project()).is_ok_and(|path| !guard.denies(path));
         tops.extend(sources.filter(users).filter(|path| !scan::is_skipped(path)).cloned());
-        scanner.lock().unwrap_or_else(PoisonError::into_inner).scan(guard, tops)
+        // A worktree has no denied files but those that `swarm.copy` or its own commands put there, to be read.
+        tops.retain(|top| !(guard.is_worktree() && top.starts_with(guard.root())));
+        let top = if guard.is_worktree() { guard.project() } else { self.top };
+        let mut found = scanner.lock().unwrap_or_else(PoisonError::into_inner).scan(guard, top, tops)?;
+        found.repos.insert(guard.root().into());
+        Ok(found)
     }
 
     /// Locks what controls git, and covers what is denied.
