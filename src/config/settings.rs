@@ -1,6 +1,7 @@
 //! Every setting and its default.
 
 use std::fmt;
+use std::num::NonZero;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -33,6 +34,8 @@ pub struct Config {
     pub native_function_calling: Option<bool>,
     /// Unset: the model's own habit.
     pub thinking: Option<Thinking>,
+    /// More servers to spread conversations over.
+    pub backends: Vec<BackendSettings>,
     /// What needs the user's consent.
     pub mode: Mode,
     /// Commands that replace the detected checks.
@@ -47,6 +50,26 @@ pub struct Config {
     pub retry: Retry,
     /// The `[engine]` table.
     pub engine: EngineSettings,
+}
+
+/// One `[[backends]]` entry. What it leaves unset is discovered.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct BackendSettings {
+    /// The server's address or a provider's name.
+    pub endpoint: String,
+    /// Its model. A role that names this one comes here.
+    pub model: Option<String>,
+    /// The variable that holds its key. Unset: the provider's usual one.
+    pub api_key_env: Option<String>,
+    /// The model's window.
+    pub context_length: Option<NonZero<u64>>,
+    /// Requests that it runs at once.
+    pub slots: Option<NonZero<usize>>,
+    /// Tokens that its KV cache holds across all requests.
+    pub cache_tokens: Option<NonZero<u64>>,
+    /// Use it when the others are down, and only then. A hosted backend gets no local one's work without this.
+    #[serde(default)]
+    pub fallback: bool,
 }
 
 /// A key. It cannot be printed or serialised by accident.
