@@ -1,23 +1,23 @@
-//! The actor that runs [`Admission`] against the clock, and supervises the backend's connection.
+//! The actor that runs each backend's [`Admission`] against the clock, and supervises their connections.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::time::{Duration, Instant};
 
 use ractor::{Actor, ActorProcessingErr, ActorRef, RpcReplyPort, SupervisionEvent};
 
-use super::admission::{Admission, Bid, Limits};
+use super::admission::{Admission, Bid, Grant, Limits, Outcome};
 use super::{Pool, connect};
-use crate::llm::Info;
 use crate::protocol::Event;
 use crate::supervise::{Budget, Exit, failpoint, spawn_worker};
 
-/// What the pool's actor can be told. A number names a conversation.
+/// Names a backend, with the slot to use there.
+type Place = (usize, Option<usize>);
+
+/// What the pool's actor can be told. The first number names a conversation.
 pub enum Request {
-    Connected(Info),
-    /// Answered with a slot when the request may be sent.
-    Admit(u64, Bid, RpcReplyPort<usize>),
-    Finished(u64),
-    CacheFull,
+    /// Queues at each of these backends, and is answered by the first that has room.
+    Admit(u64, Bid, Vec<(usize, Limits)>, RpcReplyPort<Place>),
+    Finished(u64, Outcome),
     Release(u64),
     Tick,
 }
@@ -26,16 +26,35 @@ pub enum Request {
 pub struct PoolActor(pub Pool);
 
 pub struct State {
-    admission: Admission,
-    waiting: HashMap<u64, RpcReplyPort<usize>>,
+    backends: BTreeMap<usize, Admission>,
+    waiting: HashMap<u64, RpcReplyPort<Place>>,
     started: Instant,
-    alarm: Option<Duration>,
+    alarm: Duration,
     restarts: Budget,
+}
+
+impl State {
+    /// Sends off all that can go, each to the least loaded backend that takes it.
+    fn dispatch(&mut self, now: Duration) {
+        loop {
+            let mut backends: Vec<_> = self.backends.iter_mut().collect();
+            backends.sort_by_key(|(_, admission)| admission.load());
+            let next = backends.into_iter().find_map(|(index, admission)| Some((*index, admission.grant(now)?)));
+            let Some((index, Grant { id, slot })) = next else { return };
+            let sent = self.waiting.remove(&id).is_some_and(|reply| reply.send((index, slot)).is_ok());
+            self.release(id, now, |other| sent && other == index);
+        }
+    }
+
+    fn release(&mut self, id: u64, now: Duration, keep: impl Fn(usize) -> bool) {
+        self.backends.iter_mut().filter(|(index, _)| !keep(**index)).for_each(|(_, other)| other.release(id, now));
+    }
 }
 
 impl PoolActor {
     async fn connect(&self, myself: &ActorRef<Request>) -> Result<(), ActorProcessingErr> {
         let pool = self.0.clone();
+        pool.members.send_replace(Default::default());
         spawn_worker(myself.get_cell(), |_| connect::life(pool)).await?;
         Ok(())
     }
@@ -47,14 +66,13 @@ impl Actor for PoolActor {
     type Arguments = ();
 
     async fn pre_start(&self, myself: ActorRef<Request>, (): ()) -> Result<State, ActorProcessingErr> {
-        self.0.backend.send_replace(None);
-        self.0.link.set(myself.clone());
         self.connect(&myself).await?;
+        self.0.link.set(myself);
         Ok(State {
-            admission: Admission::new(Limits { slots: 1, tokens: u64::MAX }),
+            backends: BTreeMap::new(),
             waiting: HashMap::new(),
             started: Instant::now(),
-            alarm: None,
+            alarm: Duration::ZERO,
             restarts: Budget::default(),
         })
     }
@@ -66,33 +84,28 @@ impl Actor for PoolActor {
         state: &mut State,
     ) -> Result<(), ActorProcessingErr> {
         failpoint("pool");
-        let (admission, now) = (&mut state.admission, state.started.elapsed());
+        let now = state.started.elapsed();
         match request {
-            Request::Connected(Info { slots, cache_tokens, .. }) => {
-                admission.set_limits(Limits {
-                    slots: slots.unwrap_or(usize::MAX),
-                    tokens: cache_tokens.unwrap_or(u64::MAX),
-                });
-            }
-            Request::Admit(id, bid, reply) => {
-                admission.bid(id, bid, now);
+            Request::Admit(id, bid, choices, reply) => {
+                state.release(id, now, |index| choices.iter().any(|(choice, _)| *choice == index));
+                for (index, limits) in choices {
+                    let admission = state.backends.entry(index).or_default();
+                    admission.publish(limits);
+                    admission.bid(id, bid, now);
+                }
                 state.waiting.insert(id, reply);
             }
-            Request::Finished(id) => admission.finished(id, now),
-            Request::CacheFull => admission.shrink(),
+            Request::Finished(id, outcome) => state.backends.values_mut().for_each(|a| a.finished(id, outcome, now)),
             Request::Release(id) => {
-                admission.release(id);
+                state.release(id, now, |_| false);
                 state.waiting.remove(&id);
             }
-            Request::Tick => state.alarm = None,
+            Request::Tick => {}
         }
-        for (id, slot) in admission.grants(now) {
-            if state.waiting.remove(&id).is_none_or(|reply| reply.send(slot).is_err()) {
-                admission.finished(id, now);
-            }
-        }
-        if let Some(at) = admission.next_change(now).filter(|_| state.alarm.is_none()) {
-            state.alarm = Some(at);
+        state.dispatch(now);
+        let next = state.backends.values().filter_map(|admission| admission.next_change(now)).min();
+        if let Some(at) = next.filter(|at| state.alarm <= now || *at < state.alarm) {
+            state.alarm = at;
             myself.send_after(at - now, || Request::Tick);
         }
         Ok(())

@@ -1,41 +1,121 @@
-//! Gets the pool a backend: the configured one, one found on loopback, or a `llama-server` of foxden's own.
+//! Gets the pool its backends: the configured ones, one found on loopback, or a `llama-server` of foxden's own.
 
-use std::sync::Arc;
-use std::time::Duration;
+use std::num::NonZero;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
+use futures_util::future::join_all;
 
 use super::Pool;
-use super::actor::Request;
-use super::engine::{self, Progress, Server};
-use crate::config::{Config, Mode, Style};
+use super::engine::{self, Primer, Progress, Server};
+use super::members::{Duty, Member};
+use crate::config::{BackendSettings, Config, Mode, Secret, Style};
 use crate::llm::{self, Backend, ErrorKind, Info};
 use crate::protocol::{Event, Verdict};
 
 /// Below this many parameters, a model whose template has no tools will not manage them from a description either.
 const SMALL_MODEL: u64 = 4_000_000_000;
+/// The time between tries to reach a backend that has not answered yet.
+const REDIAL: Duration = Duration::from_secs(3);
 
-/// The life of the pool's child. It lasts as long as a server that it started does.
+/// A place in the pool. With no `endpoint` in its settings, a server is found or started for it.
+struct Seat {
+    index: usize,
+    config: Config,
+    fallback: bool,
+}
+
+/// The life of the pool's child. It lasts while a backend is missing, or a server that it started is running.
 pub(super) async fn life(pool: Pool) -> Result<()> {
-    let (backend, server) = match connect(&pool).await {
-        Ok(connected) => connected,
-        Err(error) => {
-            pool.journal.record(Event::Halted { verdict: Verdict::Unreachable, reason: format!("{error:#}") }).await;
+    let (mut missing, mut server, mut announced) = (seats(&pool.project.config), None, false);
+    // Unless the first backend is known to be hosted, the work is taken to be private.
+    let mut private = true;
+    for round in 0.. {
+        let (mut joined, mut errors) = (Vec::new(), Vec::new());
+        let tries = join_all(missing.iter().map(|seat| connect(&pool, &seat.config))).await;
+        for (seat, tried) in std::mem::take(&mut missing).into_iter().zip(tries) {
+            match tried {
+                Ok((backend, own)) => {
+                    private &= seat.index > 0 || !backend.info().hosted;
+                    joined.push(Arc::new(seat.member(backend, own.as_ref(), private)));
+                    server = server.or(own);
+                }
+                Err(error) => {
+                    missing.extend(may_pass(&error).then_some(seat));
+                    errors.push(format!("{error:#}"));
+                }
+            }
+        }
+        pool.members.send_modify(|members| members.0.extend(joined));
+        let ready = !pool.members.borrow().choices(None).is_empty();
+        if !ready && (pool.project.config.mode != Mode::Daemon || missing.is_empty()) {
+            pool.journal.record(Event::Halted { verdict: Verdict::Unreachable, reason: errors.join("\n") }).await;
             return Ok(());
         }
-    };
-    let info = backend.info();
-    pool.backend.send_replace(Some(Arc::new(backend)));
-    pool.link.cast(Request::Connected(info.clone()));
-    let style = pool.project.config.agent.style.unwrap_or_else(|| expected_style(&info));
-    let Info { server: name, url, model, window, .. } = info;
-    pool.journal.record(Event::Connected { server: name.into(), url, model, window, style }).await;
-    if let Some(mut server) = server {
-        let how = server.exited().await;
-        pool.backend.send_replace(None);
-        bail!("llama-server stopped: {how}");
+        for error in errors.iter().filter(|_| round == 0) {
+            let what = if ready { "going on without a backend" } else { "waiting for the server" };
+            pool.journal.show(Event::Note { text: format!("{what}: {error}") });
+        }
+        if ready && !std::mem::replace(&mut announced, true) {
+            announce(&pool).await;
+        }
+        match &mut server {
+            Some(server) => {
+                let pause = if missing.is_empty() { Duration::MAX } else { REDIAL };
+                if let Ok(how) = tokio::time::timeout(pause, server.exited()).await {
+                    pool.members.send_replace(Default::default());
+                    bail!("llama-server stopped: {how}");
+                }
+            }
+            None if missing.is_empty() => break,
+            None => tokio::time::sleep(REDIAL).await,
+        }
     }
     Ok(())
+}
+
+/// The main backend, unless the list has one to take its place, and then the list.
+fn seats(config: &Config) -> Vec<Seat> {
+    let listed = |entry: &BackendSettings| Config {
+        endpoint: Some(entry.endpoint.clone()),
+        model: entry.model.clone().or_else(|| config.model.clone()),
+        api_key: entry.api_key_env.as_ref().and_then(|name| std::env::var(name).ok()).map(Secret),
+        context_length: entry.context_length.map(NonZero::get),
+        slots: entry.slots.map(NonZero::get),
+        cache_tokens: entry.cache_tokens.map(NonZero::get),
+        ..config.clone()
+    };
+    let mut entries: Vec<_> = config.backends.iter().map(|entry| (listed(entry), entry.fallback)).collect();
+    entries.sort_by_key(|(_, fallback)| *fallback);
+    if config.endpoint.is_some() || entries.first().is_none_or(|(_, fallback)| *fallback) {
+        entries.insert(0, (config.clone(), false));
+    }
+    entries.into_iter().enumerate().map(|(index, (config, fallback))| Seat { index, config, fallback }).collect()
+}
+
+impl Seat {
+    fn member(&self, backend: Backend, server: Option<&Server>, private: bool) -> Member {
+        let duty = match self.fallback {
+            true => Duty::Fallback,
+            false if private && backend.info().hosted => Duty::Named,
+            false => Duty::Regular,
+        };
+        let (firm, primer) = (self.config.cache_tokens.is_some(), server.map(Primer::new));
+        Member { index: self.index, backend, duty, firm, primer, rests: Mutex::new(Instant::now()) }
+    }
+}
+
+fn may_pass(error: &anyhow::Error) -> bool {
+    let kind = error.downcast_ref::<llm::Error>().map(|error| error.kind);
+    matches!(kind, Some(ErrorKind::Unreachable | ErrorKind::Interrupted | ErrorKind::Busy { .. }))
+}
+
+async fn announce(pool: &Pool) {
+    let info = pool.info().await;
+    let style = pool.project.config.agent.style.unwrap_or_else(|| expected_style(&info));
+    let Info { server, url, model, window, .. } = info;
+    pool.journal.record(Event::Connected { server: server.into(), url, model, window, style }).await;
 }
 
 impl From<Progress> for Event {
@@ -52,18 +132,10 @@ fn expected_style(info: &Info) -> Style {
     if small && !info.native_tools { Style::Rewrite } else { Style::Tools }
 }
 
-async fn connect(pool: &Pool) -> Result<(Backend, Option<Server>)> {
-    let (project, config) = (&pool.project, &pool.project.config);
+async fn connect(pool: &Pool, config: &Config) -> Result<(Backend, Option<Server>)> {
+    let project = &pool.project;
     if let Some(endpoint) = &config.endpoint {
-        loop {
-            match Backend::connect(endpoint, config).await {
-                Err(error) if config.mode == Mode::Daemon && error.kind == ErrorKind::Unreachable => {
-                    pool.journal.show(Event::Note { text: format!("waiting for the server: {error}") });
-                    tokio::time::sleep(Duration::from_secs(3)).await;
-                }
-                connected => return Ok((connected?, None)),
-            }
-        }
+        return Ok((Backend::connect(endpoint, config).await?, None));
     }
     let usual = || llm::USUAL_ADDRESSES.iter().map(ToString::to_string).collect();
     if let Some(backend) = Backend::find(&config.engine.discover.clone().unwrap_or_else(usual), config).await {

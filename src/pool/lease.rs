@@ -1,50 +1,125 @@
-//! One conversation's claim on the backend, and its requests with their retries.
+//! One conversation's claim on a backend, and its requests with their retries.
 
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use super::Pool;
 use super::actor::Request as ToPool;
-use super::admission::Bid;
+use super::admission::{Bid, Outcome, Served};
+use super::members::Member;
 use crate::config::Mode;
 use crate::llm::{Error, ErrorKind, Request};
-use crate::protocol::{Delta, Event, Reply};
+use crate::protocol::{Delta, Event, Reply, Usage};
+
+/// A backend that failed is avoided for this many times the first wait between tries.
+const REST: u64 = 20;
 
 /// A conversation's place in the pool. Dropping it, as a crash does, gives the place up.
 pub struct Lease {
     pool: Pool,
     id: u64,
     rank: u32,
+    /// The backend that holds its cache, and the messages in its last answered request.
+    home: Option<(usize, usize)>,
 }
 
 impl Pool {
     /// Opens a conversation. Of those that have not started, a higher `rank` goes first.
     pub fn lease(&self, rank: u32) -> Lease {
-        Lease { pool: self.clone(), id: fastrand::u64(..), rank }
+        Lease { pool: self.clone(), id: fastrand::u64(..), rank, home: None }
     }
 }
 
 impl Lease {
-    /// Sends `request` when its turn comes, and again while the failure is one that passes.
+    /// Sends `request` when its turn comes, and again, there or elsewhere, while the failure is one that passes.
     pub async fn ask(&mut self, request: &mut Request, on: &mut (dyn FnMut(Delta) + Send)) -> Result<Reply, Error> {
-        let bid = Bid { tokens: request.prompt_tokens.unwrap_or_else(|| request.estimate()), rank: self.rank };
-        let mut failures = 0;
+        let (mut failures, mut tried) = (0, Vec::new());
         loop {
-            let slot = self.pool.link.call(|reply| ToPool::Admit(self.id, bid, reply)).await;
-            let backend = self.pool.backend().await;
-            request.slot = backend.info().pin_slots.then_some(slot);
-            let answer = backend.chat(request, on).await;
-            if answer.as_ref().is_err_and(|error| error.kind == ErrorKind::CacheFull) {
-                self.pool.link.cast(ToPool::CacheFull);
-            }
-            self.pool.link.cast(ToPool::Finished(self.id));
-            let Some(wait) = answer.as_ref().err().and_then(|error| self.back_off(error, failures)) else {
-                return answer;
+            let member = self.admit(request).await;
+            let error = match self.send(&member, request, on).await {
+                Ok(reply) => return Ok(reply),
+                Err(error) => error,
             };
-            if let Err(error) = answer {
-                self.pool.journal.show(Event::Note { text: format!("trying again in {wait:.1?}: {error}") });
+            tried.push(member.index);
+            let text = |what: &str| Event::Note { text: format!("{what}: {error}") };
+            if let Some(rest) = self.rest(&error) {
+                member.rest(rest);
+                let others = self.pool.choices(request.model.as_deref()).await;
+                if others.iter().any(|other| !tried.contains(&other.index)) {
+                    self.home = None;
+                    self.pool.journal.show(text("trying another backend"));
+                    continue;
+                }
             }
+            let Some(wait) = self.back_off(&error, failures) else { return Err(error) };
+            self.pool.journal.show(text(&format!("trying again in {wait:.1?}")));
             failures += 1;
             tokio::time::sleep(wait).await;
+        }
+    }
+
+    /// Waits for a place: at home if the request may go there, else wherever there is room first.
+    async fn admit(&self, request: &mut Request) -> Arc<Member> {
+        let start = Request { system: request.system.clone(), tools: request.tools.clone(), ..Request::default() };
+        let bid = Bid {
+            tokens: request.prompt_tokens.unwrap_or_else(|| request.estimate()),
+            shared: start.estimate(),
+            continues: self.home.is_some_and(|(_, messages)| request.messages.len() > messages),
+            rank: self.rank,
+        };
+        loop {
+            let mut choices = self.pool.choices(request.model.as_deref()).await;
+            let is_home = |member: &Arc<Member>| self.home.is_some_and(|(index, _)| index == member.index);
+            if choices.iter().any(|member| is_home(member) && member.is_well()) {
+                choices.retain(is_home);
+            }
+            let limits = || choices.iter().map(|member| (member.index, member.limits())).collect();
+            let (index, slot) = self.pool.link.call(|reply| ToPool::Admit(self.id, bid, limits(), reply)).await;
+            request.slot = slot;
+            // The backend may have failed, or been restarted, during the wait.
+            let choices = self.pool.choices(request.model.as_deref()).await;
+            if let Some(member) = choices.into_iter().find(|member| member.index == index) {
+                return member;
+            }
+        }
+    }
+
+    async fn send(
+        &mut self,
+        member: &Member,
+        request: &Request,
+        on: &mut (dyn FnMut(Delta) + Send),
+    ) -> Result<Reply, Error> {
+        if let Some(primer) = &member.primer {
+            primer.prime(&member.backend, self.id, request).await;
+        }
+        let (sent, mut first_token) = (Instant::now(), None);
+        let mut timed = |delta| {
+            first_token.get_or_insert_with(|| sent.elapsed());
+            on(delta);
+        };
+        let answer = member.backend.chat(request, &mut timed).await;
+        let outcome = match answer.as_ref().map(|reply| reply.usage).map_err(|error| error.kind) {
+            Ok(Usage { prompt, cached, completion }) => {
+                self.home = Some((member.index, request.messages.len()));
+                let first_token = first_token.unwrap_or_else(|| sent.elapsed());
+                Outcome::Served(Served { prompt, cached, completion, first_token })
+            }
+            Err(ErrorKind::CacheFull) => Outcome::CacheFull,
+            Err(ErrorKind::Busy { .. } | ErrorKind::RateLimit { .. }) => Outcome::Busy,
+            Err(_) => Outcome::Failed,
+        };
+        self.pool.link.cast(ToPool::Finished(self.id, outcome));
+        answer
+    }
+
+    /// How long to avoid a backend after `error`, if another might do better.
+    fn rest(&self, error: &Error) -> Option<Duration> {
+        let usual = Duration::from_millis(self.pool.project.config.retry.base_delay_ms.saturating_mul(REST));
+        match error.kind {
+            ErrorKind::RateLimit { after } | ErrorKind::Busy { after } => Some(after.unwrap_or(usual)),
+            ErrorKind::Overflow { .. } | ErrorKind::CacheFull | ErrorKind::Fatal => None,
+            _ => Some(usual),
         }
     }
 
@@ -54,13 +129,7 @@ impl Lease {
         let asked = match error.kind {
             ErrorKind::RateLimit { after } | ErrorKind::Busy { after } => after,
             ErrorKind::Unreachable | ErrorKind::Interrupted | ErrorKind::CacheFull => None,
-            ErrorKind::Overflow { .. }
-            | ErrorKind::TooLarge
-            | ErrorKind::Quota
-            | ErrorKind::Auth
-            | ErrorKind::Fatal => {
-                return None;
-            }
+            _ => return None,
         };
         let doubled = config.retry.base_delay_ms.saturating_mul(1 << failures.min(20)).min(config.retry.max_delay_ms);
         // Jitter keeps agents that failed together from coming back together.

@@ -2,6 +2,7 @@
 
 mod layers;
 mod modes;
+mod pool;
 mod safety;
 mod solo;
 mod support;

@@ -5,6 +5,7 @@ mod convert;
 mod gguf;
 mod hub;
 mod machine;
+mod primer;
 mod server;
 mod store;
 #[cfg(test)]
@@ -21,6 +22,7 @@ use self::{
     store::Store,
 };
 use crate::config::{Dirs, EngineSettings};
+pub use primer::Primer;
 pub use server::{Launch, Server};
 
 /// What [`prepare`] has to tell the user.

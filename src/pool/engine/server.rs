@@ -41,6 +41,7 @@ pub struct Launch {
 #[derive(Debug)]
 pub struct Server {
     process: Process,
+    slot_folder: PathBuf,
     url: String,
     key: Secret,
 }
@@ -71,7 +72,11 @@ impl Launch {
         let waited = timeout(Duration::from_secs(5), port_is_free).await.ok();
         waited.with_context(|| format!("another program took port {} from llama-server; run again", self.port))?;
 
-        let mut process = Process::spawn(&self.program, log, |command| self.configure(command, agents))?;
+        let slot_folder = log.with_extension("slots");
+        fs::create_dir_all(&slot_folder).with_context(|| format!("cannot create {}", slot_folder.display()))?;
+        let mut process = Process::spawn(&self.program, log, |command| {
+            self.configure(command.arg("--slot-save-path").arg(&slot_folder), agents)
+        })?;
         let root = format!("http://{}:{}", Ipv4Addr::LOCALHOST, self.port);
         let client = crate::llm::http_client().no_proxy().tls_certs_only([]).timeout(Duration::from_secs(5)).build()?;
         let healthy = async {
@@ -82,7 +87,7 @@ impl Launch {
         tokio::select! {
             (_, account) = process.wait() => bail!(account),
             loaded = timeout(LOAD_TIME, healthy) => match loaded {
-                Ok(()) => Ok(Server { process, url: format!("{root}/v1"), key: self.key.clone() }),
+                Ok(()) => Ok(Server { process, slot_folder, url: format!("{root}/v1"), key: self.key.clone() }),
                 Err(_) => bail!(process.account("did not load its model in time")),
             },
         }
@@ -122,6 +127,11 @@ impl Server {
     /// The key that its requests need.
     pub fn key(&self) -> Secret {
         self.key.clone()
+    }
+
+    /// Where it saves the state of a slot.
+    pub(super) fn slot_folder(&self) -> &Path {
+        &self.slot_folder
     }
 
     /// Waits until it ends, and says how, with the end of its log. Safe to cancel.
