@@ -1,5 +1,6 @@
 #!/usr/bin/env python3
-"""Counts the prompt tokens that a real llama-server reads for 8 agents of 6 turns, under each set of flags.
+"""Counts the prompt tokens that a real llama-server reads for 8 agents of 6 turns, under each set of flags, from foxden
+and from three plain clients that send the same requests.
 
     benches/gpu_llama.py target/release/foxden MODEL.gguf
 
@@ -21,6 +22,8 @@ import threading
 import time
 import urllib.error
 import urllib.request
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import BinaryIO
 
@@ -32,6 +35,7 @@ FLAGS = [
     "-c 32768 -np 8",
     "-c 16384 -np 4 -kvu",
     "-c 16384 -np 4 -kvu --no-cache-idle-slots",
+    "-c 16384 -np 4 -kvu --override-kv llama.context_length=int:65536",
     "",
     "engine",
 ]
@@ -96,7 +100,9 @@ class Llama:
             time.sleep(0.1)
 
     def send(self, path: str, body: Json | None) -> tuple[int, Json]:
-        request = urllib.request.Request(f"http://127.0.0.1:{self.port}{path}", body and json.dumps(body).encode() or None)
+        request = urllib.request.Request(
+            f"http://127.0.0.1:{self.port}{path}", body and json.dumps(body).encode() or None
+        )
         try:
             with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as response:
                 return 200, json.load(response)
@@ -117,24 +123,49 @@ class Llama:
             self.failures.append(answer)
         return status, answer
 
-    def report(self, flags: str) -> None:
+    def distinct(self) -> int:
+        """The prompt tokens that a perfect cache would have read."""
         texts = (self.send("/apply-template", {"messages": body["messages"]})[1]["prompt"] for body in self.asked)
         prompts = sorted(self.send("/tokenize", {"content": text})[1]["tokens"] for text in texts)
-        sent, read = sum(map(len, prompts)), sum(self.read)
-        distinct = sent - sum(len(os.path.commonprefix(pair)) for pair in itertools.pairwise(prompts))
-        print(f"| {flags or 'none'} | {sent:,} | {distinct:,} | {read:,} | {read / distinct:.3f} | {len(self.failures)} |")
+        return sum(map(len, prompts)) - sum(len(os.path.commonprefix(pair)) for pair in itertools.pairwise(prompts))
+
+    def __str__(self) -> str:
+        return f"{sum(self.read):,}" + (f" ({len(self.failures)} failed)" if self.failures else "")
+
+
+def replay(args: list[str], asked: list[Json], capped: bool, pinned: bool) -> Llama:
+    """Sends the same conversations to a fresh server: the plan, then eight at once or as many as it has slots."""
+    conversations: dict[str, list[Json]] = {}
+    for body in asked:
+        conversations.setdefault(body["messages"][1]["content"], []).append(body)
+    plan, *others = conversations.values()
+    llama, rest = Llama(args), iter(others)
+
+    def client(slot: int, work: Iterable[list[Json]]) -> None:
+        for body in itertools.chain.from_iterable(work):
+            llama("/v1/chat/completions", body | {"id_slot": slot if pinned else None}, {})
+
+    try:
+        client(0, [plan])
+        width = llama.send("/props", None)[1]["total_slots"] if capped else 8
+        with ThreadPoolExecutor(width) as clients:
+            list(clients.map(client, range(width), itertools.repeat(rest)))
+    finally:
+        llama.process.kill()
+    return llama
 
 
 def measure(foxden: Path, model: Path, flags: str) -> None:
     work = Work.of(0, [4] * 8, note=200, thought=32, written=64)
     started: list[Llama] = []
+    args = ["-m", str(model), *flags.split()]
     program, notice = model.with_name("engine"), model.with_name("engine.args")
 
     def stand_in() -> None:
         """Starts the server with the arguments that foxden gave its engine, and takes the engine's port."""
-        args = notice.read_text().splitlines()
-        started.append(Llama(args))
-        serve(work, started[0], int(args[-1]))
+        own = notice.read_text().splitlines()
+        started.append(Llama(own))
+        serve(work, started[0], int(own[-1]))
 
     if flags == "engine":
         os.mkfifo(notice)
@@ -143,14 +174,17 @@ def measure(foxden: Path, model: Path, flags: str) -> None:
         config = f'{STYLE}[engine]\ndiscover = []\nprogram = "{program}"\nmodel = "{model}"'
         threading.Thread(target=stand_in, daemon=True).start()
     else:
-        started.append(Llama(["-m", str(model), *flags.split()]))
+        started.append(Llama(args))
         config = f'endpoint = "127.0.0.1:{serve(work, started[0]).server_port}"\n{STYLE}'
     try:
         work.run(foxden, config, "multi-chat", "-n", "8")
-        started[0].report(flags)
+        distinct = started[0].distinct()
     finally:
         for llama in started:
             llama.process.kill()
+    ours, clients = started[0], [(False, False), (True, False), (True, True)]
+    others = ["" if flags == "engine" else replay(args, ours.asked, *client) for client in clients]
+    print("", flags or "none", f"{distinct:,}", ours, *others, "", sep=" | ")
 
 
 def main() -> None:
@@ -161,7 +195,7 @@ def main() -> None:
     args = parser.parse_args()
     if not shutil.which("llama-server"):
         raise SystemExit("llama-server is not on PATH")
-    print("| Flags | Sent | Distinct | Read | Read / distinct | Failed |\n|---|---|---|---|---|---|")
+    print("| Flags | Distinct | foxden | Uncapped | Capped | Capped and pinned |\n|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
         shrink(args.model, model := Path(scratch, "tiny.gguf"))
         for flags in args.flags or FLAGS:

@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Times a whole swarm against `run` on the same work: the real program, a scripted model, a simulated RTX 3090.
 
-    rustc --edition 2024 -O benches/gpu/main.rs -o target/gpu
-    benches/gpu_swarm.py target/release/foxden target/gpu
+rustc --edition 2024 -O benches/gpu/main.rs -o target/gpu
+benches/gpu_swarm.py target/release/foxden target/gpu
 """
 
 import argparse
@@ -175,7 +175,9 @@ class Card:
             print(len(self.answers), prompt, completion, *pages, file=self.input)
             self.answers.append(answer := Future[int]())
         details = {"cached_tokens": answer.result()}
-        return 200, {"usage": {"prompt_tokens": prompt, "completion_tokens": completion, "prompt_tokens_details": details}}
+        return 200, {
+            "usage": {"prompt_tokens": prompt, "completion_tokens": completion, "prompt_tokens_details": details}
+        }
 
 
 def main() -> None:

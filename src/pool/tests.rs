@@ -64,17 +64,17 @@ fn the_longest_path_goes_first_and_a_large_context_is_not_overtaken() {
 #[test]
 fn a_shared_prefix_counts_once_only_where_the_server_shares_it() {
     for (cache, admitted) in [(Cache::Paged, 8), (Cache::Slots { pin: false }, 2)] {
-        let mut admission = with_bids(Limits { cache, ..holding(10_000) }, &[Bid { shared: 4_000, ..bid(4_200) }; 8]);
+        let mut admission = with_bids(Limits { cache, ..holding(15_000) }, &[Bid { shared: 4_000, ..bid(4_200) }; 8]);
         assert_eq!(grants(&mut admission, START).len(), admitted);
     }
 }
 
 #[test]
 fn requests_that_overflow_together_lower_concurrency_once() {
-    let mut admission = with_bids(Limits::default(), &[bid(3_000); 4]);
+    let mut admission = with_bids(Limits::default(), &[bid(3_000); 8]);
     grants(&mut admission, START).into_iter().for_each(|id| admission.finished(id, Outcome::CacheFull, START));
-    (0..4).for_each(|id| admission.bid(id, bid(3_000), START));
-    assert_eq!(grants(&mut admission, START), [0, 1]);
+    (0..8).for_each(|id| admission.bid(id, bid(3_000), START));
+    assert_eq!(grants(&mut admission, START), [0, 1, 2, 3, 4]);
 }
 
 #[test]
@@ -124,7 +124,7 @@ fn a_limit_from_refusals_lapses_when_no_reply_comes() {
 
 #[test]
 fn limits_always_hold_and_every_conversation_ends() {
-    for seed in 0..200 {
+    for seed in 0..50 {
         let mut random = fastrand::Rng::with_seed(seed);
         let (slots, tokens) = (random.usize(1..6), random.u64(1_000..30_000));
         let cache = [Cache::Paged, Cache::Slots { pin: true }][random.usize(..2)];

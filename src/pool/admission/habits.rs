@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
-use super::Served;
+use super::{Conversation, Served};
 
+/// The turns of growth that a newcomer must leave room for: before any conversation has ended, and after.
+const HORIZON: (u32, u32) = (5, 3);
 /// The share of the expected endings that is counted on to free room.
 const CAUTION: f64 = 0.7;
 /// The least and the most seconds that a quiet conversation keeps its place.
@@ -56,11 +58,24 @@ impl Habits {
         }
     }
 
+    /// The turns of growth that there must be room for if `conversation` is to go on.
+    pub fn horizon(&self, conversation: &Conversation) -> u32 {
+        let cheap = (conversation.own() as f64) < 3.5 * self.growth.value;
+        match (self.endings.value > 0.0, conversation.resident) {
+            (false, false) => HORIZON.0,
+            (true, false) => HORIZON.1,
+            // It came in before much was known, and costs little to set aside.
+            (false, true) if cheap => HORIZON.0.saturating_sub(conversation.turns),
+            (_, true) => 0,
+        }
+    }
+
     /// The cache that `count` conversations of `tokens` need at their peak within `horizon` turns.
-    pub fn demand(&self, count: usize, tokens: u64, horizon: usize) -> u64 {
-        let after = |turns: usize| {
-            let each = self.reply.value.max(128.0) * 1.5 + self.growth.value * turns as f64;
-            (tokens as f64 + count as f64 * each) * (1.0 - self.endings.value * CAUTION).powf(turns as f64)
+    pub fn demand(&self, count: usize, tokens: u64, horizon: u32) -> u64 {
+        let growth = if self.growth.samples > 0.0 { self.growth.value } else { 0.1 * tokens as f64 / count as f64 };
+        let after = |turns: u32| {
+            let each = self.reply.value.max(128.0) * 1.5 + growth * f64::from(turns);
+            (tokens as f64 + count as f64 * each) * (1.0 - self.endings.value * CAUTION).powf(turns.into())
         };
         (0..=horizon).map(after).fold(0.0, f64::max) as u64
     }

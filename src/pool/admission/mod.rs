@@ -17,8 +17,6 @@ pub use capacity::{Cache, Limits};
 use governor::Governor;
 use habits::Habits;
 
-/// The turns of growth that there must be room for when a conversation comes in.
-const HORIZON: usize = 5;
 /// Each such wait counts as much as one more task on the longest path.
 const AGEING: Duration = Duration::from_secs(20);
 
@@ -250,14 +248,7 @@ impl Admission {
     /// Whether `me` fits beside `others`: now, or `ahead`, as they all grow. Alone, anything fits.
     fn fits<'a>(&self, me: &Conversation, others: impl Iterator<Item = &'a Conversation>, ahead: bool) -> bool {
         let (count, tokens) = others.fold((1, me.own()), |(count, tokens), c| (count + 1, tokens + c.own()));
-        let turns = match (ahead, me.resident) {
-            (true, false) => HORIZON,
-            // It came in before growth was known, and is still cheap to set aside.
-            (true, true) if me.turns <= 2 => HORIZON - me.turns as usize,
-            _ => 0,
-        };
-        // The last few to start decide when the run ends, which is worth a risk of crowding.
-        let turns = turns.min(2 + 9 * (self.conversations.len() - count) / count);
+        let turns = if ahead { self.habits.horizon(me) } else { 0 };
         let demand = me.bid.shared + self.habits.demand(count, tokens, turns);
         count == 1 || count <= self.governor.width() && self.capacity.holds(count, demand)
     }
