@@ -184,7 +184,7 @@ def measure(foxden: Path, model: Path, flags: str) -> None:
             llama.process.kill()
     ours, clients = started[0], [(False, False), (True, False), (True, True)]
     others = ["" if flags == "engine" else replay(args, ours.asked, *client) for client in clients]
-    print("", flags or "none", f"{distinct:,}", ours, *others, "", sep=" | ")
+    print(f"| {flags or 'none'}", f"{distinct:,}", ours, *others, sep=" | ", end=" |\n")
 
 
 def main() -> None:

@@ -26,14 +26,14 @@ Json = dict[str, Any]
 # Answers a path and its body, if it has one, given the scripted reply.
 Backend = Callable[[str, Json | None, Json], tuple[int, Json | str]]
 
-WORDS = "the value of each item is read from its table and kept until a later step needs that one again".split()
+SENTENCE = "the value of each item is read from its table and kept until a later step needs that one again"
 TOKEN_BYTES = 4
 PAGE_TOKENS = 128
 
 
 def prose(chance: random.Random, tokens: int) -> str:
     """About so many tokens."""
-    lines = (" ".join(chance.choices(WORDS, k=15)) + "\n" for _ in range(max(1, tokens // 16)))
+    lines = (" ".join(chance.choices(SENTENCE.split(), k=15)) + "\n" for _ in range(max(1, tokens // 16)))
     return "".join(lines)
 
 
@@ -90,9 +90,10 @@ class Work:
             for git in ("init -q", "add -A", "-c user.name=Bench -c user.email=bench@example.invalid commit -qm Start"):
                 subprocess.run(["git", *git.split()], cwd=root, check=True)
             env = {name: value for name, value in os.environ.items() if not name.startswith(("FOXDEN_", "SELFWARE_"))}
+            env["FOXDEN_HOME"] = scratch
             argv = [str(foxden.resolve()), "-y", "--check", "test -d notes", *command, "Do what the notes ask"]
             started = time.monotonic()
-            ran = subprocess.run(argv, cwd=root, env=env | {"FOXDEN_HOME": scratch}, capture_output=True, text=True)
+            ran = subprocess.run(argv, cwd=root, env=env, capture_output=True, text=True, check=False)
             seconds = time.monotonic() - started
             if ran.returncode or not all((root / f"{id}.txt").exists() for id in self.steps):
                 raise SystemExit(f"foxden did not finish the work:\n{ran.stderr}{ran.stdout}")

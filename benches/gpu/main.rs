@@ -20,7 +20,7 @@ use work::{Client, Work};
 
 const AGENTS: usize = 16;
 /// The constants of admission were chosen on seeds below 100.
-const SEEDS: Range<u64> = 100..112;
+const SEEDS: Range<u64> = 200..212;
 /// The conversations' final tokens over the cache's. At 3.2 it holds five of sixteen.
 const LOADS: [f64; 6] = [0.5, 1.0, 1.5, 2.0, 3.2, 4.0];
 /// What the server publishes, as a share of its real capacity, and whether it reports cached tokens.
