@@ -16,7 +16,7 @@ pub enum Cache {
         /// Whether a request should name its slot.
         pin: bool,
     },
-    /// Among other customers', so that neither misses nor delays say anything of foxden's load.
+    /// Among other customers', so that a miss says nothing of foxden's load.
     Hosted,
 }
 
@@ -58,10 +58,6 @@ impl Capacity {
         self.published.cache == Cache::Paged
     }
 
-    pub fn is_own(&self) -> bool {
-        self.published.cache != Cache::Hosted
-    }
-
     pub fn pins(&self) -> bool {
         self.published.cache == Cache::Slots { pin: true } && !self.unpinned
     }
@@ -93,7 +89,7 @@ impl Capacity {
         let (missed, before) = (lost > self.page + SLACK.max(own / 16), self.tokens());
         match self.published.cache {
             // With one buffer for all slots, llama.cpp empties idle ones, and refills only for a request that names none.
-            Cache::Slots { .. } => self.unpinned |= missed && asked.stayed,
+            Cache::Slots { .. } => self.unpinned |= missed && asked.stayed && cached < SLACK,
             Cache::Paged if missed && asked.depth == asked.known => {
                 // Nobody else was there to push it out.
                 (self.telling, self.learnt) = (Some(false), None);

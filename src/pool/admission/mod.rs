@@ -124,7 +124,7 @@ impl Admission {
     pub fn bid(&mut self, id: u64, mut bid: Bid, now: Duration) {
         bid.shared = if self.capacity.shares_prefixes() { bid.shared.min(bid.tokens) } else { 0 };
         let me = self.conversations.entry(id).or_default();
-        if !bid.continues {
+        if !bid.continues || bid.tokens < me.known {
             me.known = 0;
         } else if me.known > 0 {
             self.habits.grew(bid.tokens.saturating_sub(me.known));
@@ -147,9 +147,7 @@ impl Admission {
                 if me.turns > 0 && read > new + me.own() / 4 {
                     self.governor.excuse();
                 }
-                if self.capacity.is_own() {
-                    self.governor.served(new.min(read), served.completion, took);
-                }
+                self.governor.served(new.min(read), served.completion, took);
                 let cut = self.capacity.observe(me, served.cached);
                 (me.known, me.turns) = (served.prompt, me.turns + 1);
                 me.stored = (served.prompt + served.completion).saturating_sub(me.bid.shared);
