@@ -33,7 +33,9 @@ impl Commons {
     /// The worktree called `name`, as it was left, or else new at `start`.
     pub async fn worktree(&self, name: &str, start: &Rev) -> Result<Site> {
         let swarm = &self.config().swarm;
-        let worktree = blocking(|| self.workspace.worktree(name, start, &swarm.copy, self.sandbox.can_mount()))?;
+        let worktree = blocking(|| self.workspace.worktree(name, start, &swarm.copy, self.sandbox.can_mount()));
+        // Neither the model nor a restart can cure this, and the user can.
+        let worktree = worktree.map_err(|error| Halt { verdict: Verdict::Aborted, reason: format!("{error:#}") })?;
         let guard = self.guard.moved_to(worktree.path());
         let sandbox = self.sandbox.for_worktree(&guard, worktree.mounts());
         if !swarm.copy.is_empty() {
@@ -48,6 +50,7 @@ impl Commons {
             let output = sandbox.run(job).await?;
             let reason = format!("the worktree setup command `{command}` failed:\n{}", self.masker.mask(&output.text));
             ensure!(output.ok(), Halt { verdict: Verdict::Aborted, reason });
+            blocking(|| worktree.mark_set_up())?;
         }
         Ok(Site { guard, sandbox, worktree: Some(worktree) })
     }

@@ -18,6 +18,7 @@ use crate::protocol::Rev;
 use crate::safety::Mount;
 
 const MANIFEST: &str = "manifest.json";
+const SET_UP: &str = "set-up";
 /// Where a worktree's git finds the store's objects.
 const OBJECTS: &str = ".git/shared";
 const GIT_CONFIG: &str = "[core]\nrepositoryformatversion = 0\nautocrlf = false\n\
@@ -42,7 +43,6 @@ pub struct Worktree {
     home: PathBuf,
     tree: PathBuf,
     mounts: Vec<Mount>,
-    is_new: bool,
 }
 
 impl Workspace {
@@ -56,8 +56,7 @@ impl Workspace {
         if worktree.manifest().is_ok_and(|manifest| manifest.mounted != mounted) {
             worktree.clone().remove()?;
         }
-        worktree.is_new = !worktree.is_whole();
-        if worktree.is_new {
+        if !worktree.is_whole() {
             worktree.create(start, copy, mounted).with_context(|| format!("cannot make the worktree {name}"))?;
         }
         let (root, from) = (self.0.guard.root(), self.0.state.join(SHARED).join("objects"));
@@ -88,7 +87,7 @@ impl Workspace {
 
     fn locate(&self, name: String) -> Worktree {
         let home = self.homes().join(&name);
-        Worktree { workspace: self.clone(), name, tree: home.join("tree"), home, mounts: Vec::new(), is_new: false }
+        Worktree { workspace: self.clone(), name, tree: home.join("tree"), home, mounts: Vec::new() }
     }
 }
 
@@ -98,9 +97,14 @@ impl Worktree {
         &self.tree
     }
 
-    /// Whether its folder was made just now, and so has not been set up.
+    /// Whether its folder has not been set up since it was made.
     pub fn is_new(&self) -> bool {
-        self.is_new
+        !self.home.join(SET_UP).exists()
+    }
+
+    /// Records that setting it up has finished.
+    pub fn mark_set_up(&self) -> Result<()> {
+        disk::write_durably(&self.home.join(SET_UP), b"")
     }
 
     /// What the sandbox mounts for its commands. Where it cannot mount, only what git must be able to read.

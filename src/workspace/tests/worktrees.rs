@@ -19,7 +19,9 @@ fn removal_saves_the_work_even_behind_a_clean_status() {
     let den = Den::new("echo 1 >a");
     let base = den.snapshot();
     let worktree = den.worktree("task/1: é", &base);
-    assert!(worktree.is_new() && !den.worktree("task/1: é", &base).is_new());
+    assert!(den.worktree("task/1: é", &base).is_new());
+    worktree.mark_set_up().unwrap();
+    assert!(!den.worktree("task/1: é", &base).is_new());
     sh(worktree.path(), "git checkout -q --detach; echo 2 >a; commit; mkdir -p locked/in; chmod 500 locked");
     den.workspace.clear().unwrap();
     assert_eq!(sh(den.state(), "ls worktrees"), "");
