@@ -10,7 +10,7 @@ use super::rewrite::{self, Edit, Turn};
 use crate::config::{Style, Thinking};
 use crate::llm::Request;
 use crate::protocol::{Bar, Duty, Event, Message, Report, Span, Stop, ToolCall};
-use crate::supervise::blocking;
+use crate::supervise::{blocking, failpoint};
 use crate::workspace::Undo;
 
 const NO_LEAD: &str = "the model cannot use tools, and neither a failing check nor the task points at code to rewrite. \
@@ -47,16 +47,14 @@ impl Agent {
         match (&self.gate.site().await?.worktree, &state.checked, &state.touched) {
             (Some(worktree), Some((Some(kept), _)), _) => blocking(|| worktree.reset(kept))?,
             (None, _, Some(Span { before, after })) => {
-                let start = blocking(|| commons.workspace.snapshot())?;
                 if let Undo::Refused(files) = blocking(|| commons.workspace.undo(before, after))? {
                     return Ok(self
                         .stop(Stop::Stalled(format!("you edited {} while it was being rewritten", files.join(", ")))));
                 }
-                let span = Span { before: start, after: blocking(|| commons.workspace.snapshot())? };
-                commons.journal.record(Event::Touched { agent: None, span }).await;
             }
             _ => bail!("there is no sample to take back"),
         }
+        failpoint("revert");
         Ok(Event::Reverted { agent: self.id() })
     }
 

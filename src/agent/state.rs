@@ -171,6 +171,8 @@ impl State {
             Event::Touched { span, .. } => {
                 self.base.get_or_insert_with(|| span.before.clone());
                 self.touched = Some(span.clone());
+                // If the call is taken up again, whatever has changed since is not its doing.
+                self.begun.iter_mut().for_each(|(_, before)| *before = None);
             }
             Event::Called { tool, result, .. } => {
                 let Some(call) = self.pending.pop_front() else { return };

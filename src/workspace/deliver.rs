@@ -88,9 +88,10 @@ impl Workspace {
         let (mut changes, mut edited) = (Vec::new(), Vec::new());
         for (path, history) in histories {
             let (first, now) = (history[0].0, disk::look(guard.root(), &path));
+            // A step that has been taken back already, by the user or by the run, is passed over.
             let rewind = |now| {
                 let mut steps = history.iter().rev().skip_while(|(_, to)| *to != now);
-                steps.try_fold(now, |now, (from, to)| (*to == now).then_some(*from))
+                steps.try_fold(now, |now, (from, to)| (*to == now || *from == now).then_some(*from))
             };
             match now {
                 Ok(now) if now == first => {}
