@@ -84,8 +84,8 @@ impl Watch {
             },
             Gauge {
                 value: self.failures,
-                warn_at: 12,
-                limit: 30,
+                warn_at: 10,
+                limit: 18,
                 warning: "Warning: your calls keep failing. Read the errors and change course, or you will be stopped.",
                 stop: |limit| Stop::Stalled(format!("{limit} calls in a row failed")),
             },

@@ -169,6 +169,8 @@ impl Board {
             (Shape::Solo, _) => 1 + usize::from(matches!(stops[..], [Stop::Crashed(_)])),
             _ if !card.missed => first,
             (_, Some(Style::Rewrite)) => self.settings.agents.max(first + RETRIES),
+            // Each of these burns many requests, and a model that ends so twice will do it a third time.
+            _ if stops.iter().any(|stop| matches!(stop, Stop::Loop(_) | Stop::Stalled(_))) => first + 1,
             _ => first + RETRIES,
         };
         allowed.saturating_sub(card.working() + stops.len())
