@@ -93,7 +93,7 @@ pub enum Action {
         /// Take back only this step, as `journal ID` numbers them, and the later ones
         #[arg(long, value_name = "N", default_value_t = 0, hide_default_value = true)]
         step: usize,
-        /// If the run was killed inside a call, also take back every change since that call began
+        /// If the run was killed inside a call, also take back what either that call or you changed
         #[arg(long)]
         force: bool,
     },

@@ -2,18 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::json;
 
-use crate::config::Project;
+use crate::config::{Mode, Project};
 use crate::journal::{RunLock, RunRecord, Store};
 use crate::protocol::{Event, Halt, Usage, Verdict};
-use crate::swarm::history;
+use crate::swarm::history::{self, Undone};
 use crate::ui::{Narrator, Output, headline};
 
 pub fn journal(project: &Project, id: Option<&str>, prune: Option<usize>, output: Output) -> Result<()> {
     let store = Store::open(&project.state())?;
     if let Some(keep) = prune {
+        ensure!(project.config.mode != Mode::Plan, "plan mode changes nothing, so it cannot prune");
         let pruned = history::prune(project, keep)?;
         return output.row(&json!({"pruned": pruned}), &format!("Runs deleted: {}", pruned.len()));
     }
@@ -37,14 +38,22 @@ pub fn journal(project: &Project, id: Option<&str>, prune: Option<usize>, output
 }
 
 pub fn status(project: &Project, output: Output) -> Result<()> {
-    let runs = Store::open(&project.state())?.runs()?;
+    let store = Store::open(&project.state())?;
+    let runs = store.runs()?;
     let (mut states, mut steps, mut usage) = (BTreeMap::<_, usize>::new(), 0, Usage::default());
     for record in &runs {
         *states.entry(state(project, record)).or_default() += 1;
-        record.summary.iter().for_each(|summary| {
+        if let Some(summary) = &record.summary {
             steps += summary.steps;
             usage += summary.usage;
-        });
+            continue;
+        }
+        for entry in store.entries(&record.charter.run, 0)? {
+            if let Event::Replied { reply, .. } | Event::Sampled { reply, .. } = entry.event {
+                steps += 1;
+                usage += reply.usage;
+            }
+        }
     }
     let counts: String = states.iter().map(|(state, count)| format!(", {count} {state}")).collect();
     let text = format!(
@@ -55,22 +64,37 @@ pub fn status(project: &Project, output: Output) -> Result<()> {
         usage.cached.unwrap_or(0),
         usage.completion
     );
-    output.row(&json!({"project": project.root.to_string_lossy(), "runs": runs.len(), "states": states, "steps": steps, "usage": usage}), &text)?;
+    let root = project.root.to_string_lossy();
+    output
+        .row(&json!({"project": root, "runs": runs.len(), "states": states, "steps": steps, "usage": usage}), &text)?;
     let noteworthy =
         runs.iter().rev().enumerate().filter(|(age, record)| *age == 0 || state(project, record) == "running");
     noteworthy.into_iter().try_for_each(|(_, record)| list(project, record, output))
 }
 
 pub fn undo(project: &Project, id: Option<&str>, step: usize, force: bool, output: Output) -> Result<()> {
-    anyhow::ensure!(project.config.mode != crate::config::Mode::Plan, "plan mode changes nothing, so it cannot undo");
-    let run = Store::open(&project.state())?.find(id)?.charter.run;
+    ensure!(project.config.mode != Mode::Plan, "plan mode changes nothing, so it cannot undo");
+    let store = Store::open(&project.state())?;
+    let run = store.find(id)?.charter.run;
     let refused = |error| Halt { verdict: Verdict::Failed, reason: format!("{error:#}") };
-    let files = history::undo(project, &run, step, force).map_err(refused)?;
-    let text = match &files[..] {
+    let Undone { restored, unclear } = history::undo(project, &run, step, force).map_err(refused)?;
+    let mut text = match &restored[..] {
         [] => format!("Run {run} left nothing to undo."),
         files => format!("Undid run {run}:\n  {}", files.join("\n  ")),
     };
-    output.row(&json!({"run": run, "restored": files}), &text)
+    if !unclear.is_empty() {
+        text += "\nEither you or a call that was cut off changed these, so they stay unless you pass --force:";
+        text.extend(unclear.iter().map(|file| format!("\n  {file}")));
+    } else if restored.is_empty() {
+        // Going on to an earlier run unasked would make a repeated `undo` eat work that the user wants.
+        let runs = store.runs()?.into_iter().rev().map(|record| record.charter.run);
+        let mut earlier = runs.skip_while(|id| *id != run).skip(1);
+        let writer = earlier.find(|id| store.entries(id, 0).is_ok_and(|entries| history::changed_files(&entries)));
+        text.extend(
+            writer.map(|id| format!(" `foxden undo {id}` takes back the last one before it that changed files.")),
+        );
+    }
+    output.row(&json!({"run": run, "restored": restored, "unclear": unclear}), &text)
 }
 
 fn list(project: &Project, record: &RunRecord, output: Output) -> Result<()> {

@@ -11,7 +11,7 @@ use tokio::sync::mpsc;
 use super::flags::{Fault, WINDOW, remedy};
 use super::{Finding, Status};
 use crate::config::{Mode, Project, Thinking};
-use crate::journal::{Journal, JournalActor};
+use crate::journal::{Journal, JournalActor, RunLock};
 use crate::llm::{self, ErrorKind, Request};
 use crate::pool::{Lease, Pool, PoolActor};
 use crate::protocol::{Event, Halt, Message, Reply, ToolCall, Verdict};
@@ -28,7 +28,7 @@ pub async fn backend(mut project: Project, show: &mut dyn FnMut(Finding) -> Resu
     let (front_end, mut events) = mpsc::unbounded_channel();
     let journal = Journal::new(Vec::new(), front_end);
     let pool = Pool::new(Arc::new(project), journal.clone());
-    Actor::spawn(None, JournalActor { journal, state: scratch.path().into(), run: "doctor".into() }, ()).await?;
+    Actor::spawn(None, JournalActor { journal, lock: RunLock::take(scratch.path(), "doctor")?.into() }, ()).await?;
     Actor::spawn(None, PoolActor(pool.clone()), ()).await?;
 
     let unreachable = |reason| Halt { verdict: Verdict::Unreachable, reason };

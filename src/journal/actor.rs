@@ -1,12 +1,11 @@
 //! The one writer of a run's entries, and the handle through which every other actor reaches it.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use ractor::{Actor, ActorProcessingErr, ActorRef, RpcReplyPort};
 use tokio::sync::{mpsc, watch};
 
-use super::Store;
+use super::{RunLock, Store};
 use crate::protocol::{Entry, Event};
 use crate::supervise::{Link, blocking, failpoint};
 
@@ -29,6 +28,12 @@ impl Journal {
     pub async fn record(&self, event: Event) {
         let (ticket, entry) = (fastrand::i64(..), Arc::new(Entry::from(event)));
         self.link.call(|done| Request::Append(ticket, entry.clone(), done)).await;
+    }
+
+    /// Records `event` without waiting for it.
+    pub fn post(&self, event: Event) {
+        let journal = self.clone();
+        tokio::spawn(async move { journal.record(event).await });
     }
 
     /// Records something that the user should know.
@@ -70,13 +75,12 @@ pub enum Request {
 }
 
 /// The actor behind a [`Journal`].
+#[derive(Clone)]
 pub struct JournalActor {
     /// The handle that it serves.
     pub journal: Journal,
-    /// The project's state folder.
-    pub state: PathBuf,
-    /// The run's id.
-    pub run: String,
+    /// Held for as long as it can write.
+    pub lock: Arc<RunLock>,
 }
 
 impl Actor for JournalActor {
@@ -86,8 +90,9 @@ impl Actor for JournalActor {
 
     async fn pre_start(&self, myself: ActorRef<Request>, (): ()) -> Result<Store, ActorProcessingErr> {
         let known = self.journal.log.borrow().len();
-        let open = || Store::open(&self.state).and_then(|store| Ok((store.entries(&self.run, known)?, store)));
-        // A predecessor may have died between writing an entry and publishing it.
+        let open =
+            || Store::open(&self.lock.state).and_then(|store| Ok((store.entries(&self.lock.run, known)?, store)));
+        // This finds the run's opening, and an entry that a predecessor wrote and died before publishing.
         let (unpublished, store) = blocking(open).map_err(|error| format!("{error:#}"))?;
         unpublished.into_iter().for_each(|entry| self.journal.publish(Arc::new(entry)));
         self.journal.link.set(myself);
@@ -104,7 +109,7 @@ impl Actor for JournalActor {
             Request::Settle(done) => done,
             Request::Append(ticket, entry, done) => {
                 let added =
-                    blocking(|| store.append(&self.run, ticket, &entry)).map_err(|error| format!("{error:#}"))?;
+                    blocking(|| store.append(&self.lock, ticket, &entry)).map_err(|error| format!("{error:#}"))?;
                 failpoint("journal");
                 if added {
                     self.journal.publish(entry);

@@ -9,6 +9,8 @@ use anyhow::{Context, Result, bail};
 /// The sole right to write a run, until dropped.
 pub struct RunLock {
     _file: File,
+    pub(super) state: PathBuf,
+    pub(super) run: String,
 }
 
 impl RunLock {
@@ -18,9 +20,9 @@ impl RunLock {
         let file = fs::create_dir_all(state.join("locks")).and_then(|()| File::create(&path));
         let file = file.with_context(|| format!("cannot create {}", path.display()))?;
         // `is_live` holds the lock for an instant, and so may the dying children of a killed run.
-        for _ in 0..25 {
+        for _ in 0..100 {
             match file.try_lock() {
-                Ok(()) => return Ok(Self { _file: file }),
+                Ok(()) => return Ok(Self { _file: file, state: state.into(), run: run.into() }),
                 Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(10)),
                 Err(TryLockError::Error(error)) => return Err(error.into()),
             }
@@ -34,8 +36,8 @@ impl RunLock {
     }
 
     /// Removes the lock file of a run that is being deleted.
-    pub fn discard(self, state: &Path, run: &str) -> Result<()> {
-        Ok(fs::remove_file(path(state, run))?)
+    pub fn discard(self) -> Result<()> {
+        Ok(fs::remove_file(path(&self.state, &self.run))?)
     }
 }
 

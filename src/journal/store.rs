@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use rusqlite::{Connection, TransactionBehavior, params};
 
+use super::RunLock;
 use crate::protocol::{Charter, Entry, Event, Summary};
 
 const VERSION: u32 = 1;
@@ -61,11 +62,12 @@ impl Store {
         open(state, "journal.db", SCHEMA).map(Self)
     }
 
-    /// Appends `entry` durably. Gives `false` if the entry with this `ticket` is already there.
-    pub(super) fn append(&self, run: &str, ticket: i64, entry: &Entry) -> Result<bool> {
+    /// Appends `entry` durably to the locked run. Gives `false` if the entry with this `ticket` is already there.
+    pub fn append(&self, lock: &RunLock, ticket: i64, entry: &Entry) -> Result<bool> {
         let milestone = matches!(entry.event, Event::Started(_) | Event::Resumed | Event::Ended(_));
         let sql = "INSERT OR IGNORE INTO entries (run, ticket, milestone, json) VALUES (?, ?, ?, ?)";
-        let added = self.0.prepare_cached(sql)?.execute(params![run, ticket, milestone, serde_json::to_string(entry)?]);
+        let row = params![lock.run, ticket, milestone, serde_json::to_string(entry)?];
+        let added = self.0.prepare_cached(sql)?.execute(row);
         Ok(added.context("cannot write the journal")? == 1)
     }
 

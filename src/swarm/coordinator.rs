@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use dashmap::DashMap;
@@ -13,7 +13,8 @@ use tokio_util::task::AbortOnDropHandle;
 use super::board::{Board, Job};
 use super::{history, merge_queue};
 use crate::agent::{self, Crew};
-use crate::protocol::{Event, Halt, Outcome, Span, Stop, Summary, Verdict};
+use crate::journal::Journal;
+use crate::protocol::{Event, Halt, Outcome, Span, Stop, Verdict};
 use crate::supervise::{Budget, DONE, Exit, blocking, failpoint, spawn_worker};
 
 /// What the coordinator can be told.
@@ -37,22 +38,33 @@ pub struct State {
     position: usize,
     children: HashMap<String, ActorCell>,
     restarts: HashMap<String, Budget>,
+    /// How long each crashed child's successor waits before it begins.
+    delays: HashMap<String, Duration>,
     swept: HashSet<String>,
     _alarm: AbortOnDropHandle<()>,
+}
+
+impl State {
+    fn catch_up(&mut self, journal: &Journal) {
+        journal.read(&mut self.position).iter().for_each(|entry| self.board.apply(&entry.event));
+    }
 }
 
 impl Coordinator {
     async fn reconcile(&self, myself: &ActorRef<Request>, state: &mut State) -> Result<()> {
         let commons = &self.crew.commons;
         loop {
-            commons.journal.read(&mut state.position).iter().for_each(|entry| state.board.apply(&entry.event));
+            state.catch_up(&commons.journal);
             let Some(decision) = state.board.decide() else { break };
             commons.journal.record(decision).await;
             failpoint("coordinator");
         }
         if let Some(summary) = state.board.summary() {
             myself.get_children().iter().for_each(ActorCell::kill);
-            self.wind_up(summary).await;
+            self.wind_up().await;
+            // The children's last words count too.
+            state.catch_up(&commons.journal);
+            commons.journal.record(Event::Ended(state.board.summary().unwrap_or(summary))).await;
             myself.stop(Some(DONE.into()));
             return Ok(());
         }
@@ -65,7 +77,8 @@ impl Coordinator {
             let agents = state.children.keys().filter(|name| *name != merge_queue::NAME).count();
             let room = matches!(job, Job::Chore(_)) || agents < commons.config().swarm.agents;
             if room && !state.children.contains_key(name_of(&job)) {
-                state.children.insert(name_of(&job).into(), self.start(myself, job).await?);
+                let delay = state.delays.remove(name_of(&job));
+                state.children.insert(name_of(&job).into(), self.start(myself, job, delay).await?);
             }
         }
         for agent in state.board.retired().filter(|agent| state.swept.insert((*agent).into())) {
@@ -79,9 +92,12 @@ impl Coordinator {
         Ok(())
     }
 
-    async fn start(&self, myself: &ActorRef<Request>, job: Job) -> Result<ActorCell> {
+    async fn start(&self, myself: &ActorRef<Request>, job: Job, delay: Option<Duration>) -> Result<ActorCell> {
         let (crew, lane) = (self.crew.clone(), self.lane(name_of(&job)));
-        let life = |cell| async move {
+        let life = move |cell| async move {
+            if let Some(delay) = delay {
+                tokio::time::sleep(delay).await;
+            }
             let (journal, lane) = (crew.commons.journal.clone(), Arc::new(lane.lock_owned().await));
             journal.settle().await;
             let worked = match job {
@@ -98,19 +114,18 @@ impl Coordinator {
         Ok(spawn_worker(myself.get_cell(), life).await?)
     }
 
-    /// Waits for the children to die, puts their work away, and records the end.
-    async fn wind_up(&self, summary: Summary) {
+    /// Waits for the children to die, and puts their work away.
+    async fn wind_up(&self) {
         let commons = &self.crew.commons;
         self.quiet().await;
-        if let Some(before) = history::cut_off(&commons.journal.read(&mut 0))
+        if let Some((agent, before)) = history::cut_off(&commons.journal.read(&mut 0))
             && let Ok(after) = blocking(|| commons.workspace.snapshot())
         {
-            commons.journal.record(Event::Touched { agent: None, span: Span { before, after } }).await;
+            commons.journal.record(Event::Touched { agent: Some(agent), span: Span { before, after } }).await;
         }
         if let Err(error) = blocking(|| commons.workspace.clear()) {
             commons.journal.note(format!("some worktrees could not be removed: {error:#}")).await;
         }
-        commons.journal.record(Event::Ended(summary)).await;
     }
 
     /// Waits until no child of this or an earlier coordinator is alive, and all that they said is in the journal.
@@ -151,6 +166,7 @@ impl Actor for Coordinator {
             position: 0,
             children: HashMap::new(),
             restarts: HashMap::new(),
+            delays: HashMap::new(),
             swept: HashSet::new(),
             _alarm: AbortOnDropHandle::new(alarm),
         })
@@ -186,13 +202,13 @@ impl Actor for Coordinator {
         };
         if let Some(reason) = crash {
             let delay = state.restarts.entry(name.clone()).or_default().spend(Instant::now());
+            state.delays.extend(delay.map(|delay| (name.clone(), delay)));
             let event = match delay {
                 Some(_) => Event::Restarted { actor: name, reason },
                 None if name == merge_queue::NAME => Event::Halted { verdict: Verdict::Aborted, reason },
                 None => Event::Finished { agent: name, outcome: Outcome::Stopped(Stop::Crashed(reason)) },
             };
             self.crew.commons.journal.record(event).await;
-            tokio::time::sleep(delay.unwrap_or_default()).await;
         }
         Ok(self.reconcile(&myself, state).await?)
     }

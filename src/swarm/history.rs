@@ -1,19 +1,39 @@
 //! What can be done with a run that is not live: taking it back, and deleting its record.
 
-use std::borrow::Borrow;
+use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 
 use crate::config::Project;
 use crate::journal::{RunLock, Store};
-use crate::protocol::{Entry, Event, Rev, Span};
+use crate::protocol::{Entry, Event, Rev};
 use crate::safety::Guard;
 use crate::workspace::{Undo, Workspace};
 
-/// The user's tree before a call whose end was never recorded.
-pub(super) fn cut_off(entries: &[impl Borrow<Entry>]) -> Option<Rev> {
-    let last = entries.iter().rev().find_map(|entry| match &entry.borrow().event {
-        Event::Calling { before: Some(before), .. } => Some(Some(before.clone())),
+/// What an undo did.
+#[derive(Debug)]
+pub struct Undone {
+    /// The files that are as they were again.
+    pub restored: Vec<String>,
+    /// The files that were left alone, since either a call that was cut off or the user changed them.
+    pub unclear: BTreeSet<String>,
+}
+
+/// One change to the user's tree.
+struct Touch {
+    step: usize,
+    before: Rev,
+    /// Unknown if the run was killed during it.
+    after: Option<Rev>,
+    /// Whether foxden was down for part of it, so that it may hold the user's edits too.
+    blurred: bool,
+}
+
+/// The agent of a call whose end was never recorded, and the user's tree before it.
+pub(super) fn cut_off(entries: &[Arc<Entry>]) -> Option<(String, Rev)> {
+    let last = entries.iter().rev().find_map(|entry| match &entry.event {
+        Event::Calling { agent, before: Some(before), .. } => Some(Some((agent.clone(), before.clone()))),
         Event::Touched { .. } => Some(None),
         _ => None,
     });
@@ -28,37 +48,63 @@ pub fn steps(entries: &[Entry]) -> impl Iterator<Item = (usize, &Entry)> {
     })
 }
 
-/// Takes back what `run` did to the user's tree from step `from` on, and gives the files that were restored.
+fn touches(entries: &[Entry]) -> Vec<Touch> {
+    let mut touches: Vec<Touch> = Vec::new();
+    for (step, entry) in steps(entries) {
+        let touch = |before: &Rev, after| Touch { step, before: before.clone(), after, blurred: false };
+        match (&entry.event, touches.last_mut().filter(|touch| touch.after.is_none())) {
+            (Event::Resumed, Some(open)) => open.blurred = true,
+            (Event::Touched { span, .. }, Some(open)) => open.after = Some(span.after.clone()),
+            (Event::Touched { span, .. }, None) => touches.push(touch(&span.before, Some(span.after.clone()))),
+            (Event::Calling { before: Some(before), .. }, open) => {
+                open.into_iter().for_each(|open| open.after = Some(before.clone()));
+                touches.push(touch(before, None));
+            }
+            _ => {}
+        }
+    }
+    touches
+}
+
+/// Whether a run with these entries changed the user's tree, or may have.
+pub fn changed_files(entries: &[Entry]) -> bool {
+    touches(entries).iter().any(|touch| touch.after.as_ref() != Some(&touch.before))
+}
+
+/// Takes back what `run` did to the user's tree from step `from` on.
 ///
-/// If the run was killed inside a call, that call's changes cannot be told from the user's later ones; `force` takes
-/// back both.
-pub fn undo(project: &Project, run: &str, from: usize, force: bool) -> Result<Vec<String>> {
+/// If the run was killed inside a call, that call's changes cannot be told from the user's later ones. Both stay,
+/// unless `force` takes back both.
+pub fn undo(project: &Project, run: &str, from: usize, force: bool) -> Result<Undone> {
     let _lock = RunLock::take(&project.state(), run)?;
     let (entries, workspace) = (Store::open(&project.state())?.entries(run, 0)?, workspace(project, run)?);
     let last = steps(&entries).last().map_or(0, |(step, _)| step);
     ensure!(from <= last.max(1), "run {run} has only {last} steps");
-    let touched = steps(&entries).filter_map(|(step, entry)| match &entry.event {
-        Event::Touched { span: Span { before, after }, .. } if step >= from => Some((before.clone(), after.clone())),
-        _ => None,
-    });
-    let mut spans: Vec<(Rev, Rev)> = touched.collect();
-    if let Some(before) = cut_off(&entries) {
-        let now = workspace.snapshot()?;
-        let unclear: Vec<String> = workspace.changes(&before, &now)?.into_iter().map(|file| file.path).collect();
-        ensure!(
-            force || unclear.is_empty(),
-            "run {run} was killed in the middle of a call, so either it or you changed {}. \
-             Nothing was undone; pass --force to take those changes back too",
-            unclear.join(", ")
-        );
-        spans.extend(force.then_some((before, now)));
+    let changed = |before: &Rev, after: &Rev| {
+        anyhow::Ok(workspace.changes(before, after)?.into_iter().map(|file| file.path).collect::<BTreeSet<_>>())
+    };
+    let (mut spans, mut unclear, mut origin) = (Vec::new(), BTreeSet::new(), None);
+    for Touch { before, after, blurred, .. } in touches(&entries).into_iter().filter(|touch| touch.step >= from) {
+        origin.get_or_insert_with(|| before.clone());
+        let sure = force || after.is_some() && !blurred;
+        let after = after.map_or_else(|| workspace.snapshot(), Ok)?;
+        if sure { spans.push((before, after)) } else { unclear.extend(changed(&before, &after)?) }
     }
-    match workspace.undo_all(&spans)? {
-        Undo::Restored(files) => Ok(files),
+    let restored = match workspace.undo_all(&spans)? {
+        Undo::Restored(files) => files,
+        Undo::Refused(files) if files.iter().all(|file| unclear.contains(file)) => bail!(
+            "nothing was undone, because either you or a call that was cut off changed these files: {}. \
+             --force takes back those changes too",
+            files.join(", ")
+        ),
         Undo::Refused(files) => {
             bail!("nothing was undone, because you have edited these files since: {}", files.join(", "))
         }
+    };
+    if let Some(origin) = origin.filter(|_| !unclear.is_empty()) {
+        unclear = &unclear & &changed(&origin, &workspace.snapshot()?)?;
     }
+    Ok(Undone { restored, unclear })
 }
 
 /// Deletes all runs but the latest `keep` and those that are live, with their snapshots, and gives their ids.
@@ -67,11 +113,10 @@ pub fn prune(project: &Project, keep: usize) -> Result<Vec<String>> {
     let store = Store::open(&state)?;
     for run in store.runs()?.into_iter().rev().skip(keep).map(|record| record.charter.run) {
         let Ok(lock) = RunLock::take(&state, &run) else { continue };
-        let workspace = workspace(project, &run)?;
-        workspace.clear()?;
+        // The record goes last, so that the next prune finishes what a crash cuts short.
+        workspace(project, &run)?.forget()?;
         store.delete(&run)?;
-        workspace.forget()?;
-        lock.discard(&state, &run)?;
+        lock.discard()?;
         pruned.push(run);
     }
     store.shrink()?;

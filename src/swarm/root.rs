@@ -8,8 +8,8 @@ use ractor::{Actor, ActorId, ActorProcessingErr, ActorRef, SupervisionEvent};
 use super::coordinator::{self, Coordinator};
 use crate::journal::JournalActor;
 use crate::pool::PoolActor;
-use crate::protocol::{Event, Summary, Verdict};
-use crate::supervise::{Budget, Exit, Link};
+use crate::protocol::{Charter, Event, Summary, Verdict};
+use crate::supervise::{Budget, Exit, Link, failpoint};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Child {
@@ -20,10 +20,9 @@ enum Child {
 
 /// The top of a run's tree.
 pub struct Root {
+    pub journal: JournalActor,
     pub coordinator: Coordinator,
     pub link: Link<coordinator::Request>,
-    /// Journaled before any other child starts.
-    pub opening: Event,
 }
 
 #[derive(Default)]
@@ -32,24 +31,11 @@ pub struct State {
     restarts: HashMap<Child, Budget>,
 }
 
-/// The only message: the opening event is in the journal.
-pub struct Opened;
-
 impl Root {
-    async fn start(
-        &self,
-        child: Child,
-        myself: &ActorRef<Opened>,
-        state: &mut State,
-    ) -> Result<(), ActorProcessingErr> {
+    async fn start(&self, child: Child, myself: &ActorRef<()>, state: &mut State) -> Result<(), ActorProcessingErr> {
         let (crew, root) = (&self.coordinator.crew, myself.get_cell());
-        let commons = &crew.commons;
         let id = match child {
-            Child::Journal => {
-                let (journal, state, run) =
-                    (commons.journal.clone(), commons.project.state(), commons.charter.run.clone());
-                Actor::spawn_linked(None, JournalActor { journal, state, run }, (), root).await?.0.get_id()
-            }
+            Child::Journal => Actor::spawn_linked(None, self.journal.clone(), (), root).await?.0.get_id(),
             Child::Pool => Actor::spawn_linked(None, PoolActor(crew.pool.clone()), (), root).await?.0.get_id(),
             Child::Coordinator => {
                 let (coordinator, _) = Actor::spawn_linked(None, self.coordinator.clone(), (), root).await?;
@@ -61,59 +47,56 @@ impl Root {
         Ok(())
     }
 
-    /// Ends the run without the journal, which may be what is broken. All that it holds can be resumed.
-    fn abort(&self, myself: &ActorRef<Opened>, reason: String) {
-        let commons = &self.coordinator.crew.commons;
-        let run = commons.charter.run.clone();
-        commons.journal.show(Event::Ended(Summary { run, verdict: Verdict::Aborted, reason, ..Summary::default() }));
-        myself.stop(None);
+    /// Restarts a child that crashed, or says why that is of no use.
+    async fn restart(
+        &self,
+        child: Child,
+        reason: String,
+        myself: &ActorRef<()>,
+        state: &mut State,
+    ) -> Result<(), String> {
+        let actor = format!("{child:?}").to_lowercase();
+        let delay = state.restarts.entry(child).or_default().spend(Instant::now());
+        tokio::time::sleep(delay.ok_or_else(|| format!("the {actor} keeps failing: {reason}"))?).await;
+        let started = self.start(child, myself, state).await;
+        started.map_err(|error| format!("the {actor} cannot be restarted after \"{reason}\": {error}"))?;
+        // The root never waits for the journal, or it could not restart it.
+        self.journal.journal.post(Event::Restarted { actor, reason });
+        Ok(())
     }
 }
 
 impl Actor for Root {
-    type Msg = Opened;
+    type Msg = ();
     type State = State;
     type Arguments = ();
 
-    async fn pre_start(&self, myself: ActorRef<Opened>, (): ()) -> Result<State, ActorProcessingErr> {
+    async fn pre_start(&self, myself: ActorRef<()>, (): ()) -> Result<State, ActorProcessingErr> {
         let mut state = State::default();
-        self.start(Child::Journal, &myself, &mut state).await?;
-        // The root never waits for the journal, or it could not restart it.
-        let (journal, opening) = (self.coordinator.crew.commons.journal.clone(), self.opening.clone());
-        tokio::spawn(async move {
-            journal.record(opening).await;
-            let _ = myself.cast(Opened);
-        });
+        for child in [Child::Journal, Child::Pool, Child::Coordinator] {
+            self.start(child, &myself, &mut state).await?;
+        }
         Ok(state)
-    }
-
-    async fn handle(&self, myself: ActorRef<Opened>, _: Opened, state: &mut State) -> Result<(), ActorProcessingErr> {
-        self.start(Child::Pool, &myself, state).await?;
-        self.start(Child::Coordinator, &myself, state).await
     }
 
     async fn handle_supervisor_evt(
         &self,
-        myself: ActorRef<Opened>,
+        myself: ActorRef<()>,
         event: SupervisionEvent,
         state: &mut State,
     ) -> Result<(), ActorProcessingErr> {
+        failpoint("root");
         let Some(Exit { actor, crash }) = Exit::of(event) else { return Ok(()) };
-        let (Some(child), Some(reason)) = (state.children.remove(&actor), crash) else {
-            myself.stop(None);
-            return Ok(());
-        };
-        let actor = format!("{child:?}").to_lowercase();
-        let Some(delay) = state.restarts.entry(child).or_default().spend(Instant::now()) else {
-            self.abort(&myself, format!("the {actor} keeps failing: {reason}"));
-            return Ok(());
-        };
-        tokio::time::sleep(delay).await;
-        if let Err(error) = self.start(child, &myself, state).await {
-            self.abort(&myself, format!("the {actor} cannot be restarted after \"{reason}\": {error}"));
+        if let (Some(child), Some(reason)) = (state.children.remove(&actor), crash) {
+            let Err(reason) = self.restart(child, reason, &myself, state).await else { return Ok(()) };
+            self.journal.journal.show(aborted(&self.coordinator.crew.commons.charter, reason));
         }
-        let journal = self.coordinator.crew.commons.journal.clone();
-        tokio::spawn(async move { journal.record(Event::Restarted { actor, reason }).await });
+        myself.stop(None);
         Ok(())
     }
+}
+
+/// The end of a run whose tree gave way. It is only shown, as the journal may be what is broken.
+pub fn aborted(charter: &Charter, reason: String) -> Event {
+    Event::Ended(Summary { run: charter.run.clone(), verdict: Verdict::Aborted, reason, ..Summary::default() })
 }

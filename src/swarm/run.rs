@@ -8,11 +8,11 @@ use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
 use super::coordinator::{Coordinator, Request};
-use super::root::Root;
+use super::root::{Root, aborted};
 use crate::agent::{Crew, Roles};
 use crate::checks;
 use crate::config::{Mode, Project};
-use crate::journal::{Journal, RunLock, Store};
+use crate::journal::{Journal, JournalActor, RunLock, Store};
 use crate::pool::Pool;
 use crate::protocol::{Charter, Check, Command, Entry, Event, Image, Shape, Verdict};
 use crate::supervise::Link;
@@ -25,7 +25,7 @@ pub struct Run {
     events: mpsc::UnboundedReceiver<Arc<Entry>>,
     root: ActorCell,
     life: Option<JoinHandle<()>>,
-    _lock: RunLock,
+    ended: bool,
 }
 
 impl Run {
@@ -47,22 +47,30 @@ impl Run {
             checks,
             config,
         };
-        let lock = RunLock::take(&project.state(), &charter.run)?;
-        Self::launch(project, charter, Vec::new(), lock).await
+        let (lock, store) = (RunLock::take(&project.state(), &charter.run)?, Store::open(&project.state())?);
+        Self::launch(project, charter, Vec::new(), store, lock).await
     }
 
     /// Carries on with the run that has this id, under its own settings and checks.
     pub async fn resume(mut project: Project, run: &str) -> Result<Self> {
-        let lock = RunLock::take(&project.state(), run)?;
-        let past = Store::open(&project.state())?.entries(run, 0)?;
+        let (lock, store) = (RunLock::take(&project.state(), run)?, Store::open(&project.state())?);
+        let past = store.entries(run, 0)?;
         let Some(Event::Started(charter)) = past.first().map(|entry| entry.event.clone()) else {
             anyhow::bail!("the journal has no run {run}");
         };
         project.adopt(&charter.config)?;
-        Self::launch(project, *charter, past, lock).await
+        let only_plans = project.config.mode == Mode::Plan && charter.config.mode != Mode::Plan;
+        ensure!(!only_plans, "run {run} changes files, so it cannot be resumed in plan mode");
+        Self::launch(project, *charter, past, store, lock).await
     }
 
-    async fn launch(mut project: Project, charter: Charter, past: Vec<Entry>, lock: RunLock) -> Result<Self> {
+    async fn launch(
+        mut project: Project,
+        charter: Charter,
+        past: Vec<Entry>,
+        store: Store,
+        lock: RunLock,
+    ) -> Result<Self> {
         project.config.safety.container.iter().try_for_each(crate::safety::validate)?;
         let roles = Roles::load(&mut project)?;
         let ((sender, events), is_new) = (mpsc::unbounded_channel(), past.is_empty());
@@ -75,22 +83,31 @@ impl Run {
         let opening = if is_new { Event::Started(Box::new(commons.charter.clone())) } else { Event::Resumed };
         let commons = Arc::new(commons);
         let crew = Arc::new(Crew::new(commons.clone(), Pool::new(project, journal), roles));
-        let link = Link::default();
-        let root = Root { coordinator: Coordinator { crew, lanes: Arc::default() }, link: link.clone(), opening };
+        store.append(&lock, fastrand::i64(..), &opening.into())?;
+        let (journal, link) =
+            (JournalActor { journal: commons.journal.clone(), lock: Arc::new(lock) }, Link::default());
+        let root = Root { journal, coordinator: Coordinator { crew, lanes: Arc::default() }, link: link.clone() };
         let (root, life) = Actor::spawn(None, root, ()).await?;
-        Ok(Self { commons, coordinator: link, events, root: root.get_cell(), life: Some(life), _lock: lock })
+        Ok(Self { commons, coordinator: link, events, root: root.get_cell(), life: Some(life), ended: false })
     }
 
-    /// The next event. The last is [`Event::Ended`].
+    /// The next event. The last is [`Event::Ended`], and by the `None` after it the run can be resumed.
     pub async fn next(&mut self) -> Option<Arc<Entry>> {
-        if let Some(life) = &mut self.life {
+        let entry = loop {
+            let Some(life) = &mut self.life else { break self.events.try_recv().ok() };
             tokio::select! {
                 biased;
-                entry = self.events.recv() => return entry,
+                entry = self.events.recv(), if !self.ended => break entry,
                 _ = life => self.life = None,
             }
+        };
+        if self.ended {
+            return None;
         }
-        self.events.try_recv().ok()
+        let reason = "foxden's root supervisor crashed; set FOXDEN_DEBUG=1 to see where";
+        let entry = entry.unwrap_or_else(|| Arc::new(aborted(&self.commons.charter, reason.into()).into()));
+        self.ended = matches!(entry.event, Event::Ended(_));
+        Some(entry)
     }
 
     /// Gives the run an order.
@@ -99,9 +116,8 @@ impl Run {
             Command::Answer(id, answer) => self.commons.consent.answer(id, answer),
             Command::Kill(agent) => self.coordinator.cast(Request::Kill(agent)),
             Command::Interrupt => {
-                let journal = self.commons.journal.clone();
-                let halt = Event::Halted { verdict: Verdict::Interrupted, reason: "stopped at your request".into() };
-                tokio::spawn(async move { journal.record(halt).await });
+                let reason = "stopped at your request".into();
+                self.commons.journal.post(Event::Halted { verdict: Verdict::Interrupted, reason });
             }
         }
     }

@@ -115,6 +115,7 @@ impl Board {
     pub fn apply(&mut self, event: &Event) {
         match event {
             Event::Resumed => self.halt = None,
+            Event::Halted { verdict: Verdict::Unreachable, .. } if self.only_delivery_is_left() => {}
             Event::Halted { verdict, reason } => drop(self.halt.get_or_insert((*verdict, reason.clone()))),
             Event::Connected { style, .. } => drop(self.style.get_or_insert(*style)),
             Event::Restyled { style, .. } if std::mem::replace(&mut self.doubted, true) => self.style = Some(*style),
@@ -136,7 +137,9 @@ impl Board {
                 self.tally.usage += reply.usage;
             }
             Event::Finished { agent, outcome } => {
-                let architect = self.architects.iter_mut().filter(|seat| seat.assignment.agent == *agent);
+                // Its first word counts: it may crash for the last time just after finishing.
+                let working = self.architects.iter_mut().filter(|seat| seat.status == Status::Working);
+                let architect = working.filter(|seat| seat.assignment.agent == *agent);
                 architect.for_each(|seat| seat.status = Status::Done(outcome.clone()));
             }
             Event::Landed { landings, report } => {
@@ -197,6 +200,10 @@ impl Board {
         let message = |id: &String| landed().find(|task| task.id == *id).map(|task| commit_message(&task));
         let landings = self.landings.iter().map(|(id, rev)| (rev.clone(), message(id).unwrap_or_default())).collect();
         Some(Chore::Deliver { base: base.rev.clone(), tip, landings, withheld })
+    }
+
+    fn only_delivery_is_left(&self) -> bool {
+        matches!(self.chore(), Some(Chore::Deliver { .. })) && self.decide().is_none()
     }
 
     /// Whether the first plan has to come from the failing checks.
