@@ -1,9 +1,11 @@
 //! A scratch project, a scripted model, and the program between them.
 
 mod den;
+mod live;
 mod model;
 
 pub use den::{Den, Ran};
+pub use live::{Live, Nap};
 pub use model::{Model, Reply, Request, approve, call, done, plan, say, task, write};
 
 /// A Python project whose one test fails, since `add` subtracts.
