@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, Path};
+use std::sync::LazyLock;
 
+use dashmap::DashMap;
+use globset::{Glob, GlobMatcher};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -72,8 +75,12 @@ impl Task {
 
 /// Whether `scope`, which is a file, a folder or a glob, includes `path`.
 pub fn covers(scope: &str, path: &str) -> bool {
+    // The coordinator holds every task against every other at each event, and compiling a glob is slow.
+    static GLOBS: LazyLock<DashMap<String, Option<GlobMatcher>>> = LazyLock::new(DashMap::new);
+    let compile = || Glob::new(scope).ok().map(|glob| glob.compile_matcher());
     Path::new(path).starts_with(scope)
-        || scope.contains('*') && globset::Glob::new(scope).is_ok_and(|glob| glob.compile_matcher().is_match(path))
+        || scope.contains('*')
+            && GLOBS.entry(scope.into()).or_insert_with(compile).iter().any(|glob| glob.is_match(path))
 }
 
 /// Tasks in an order that respects their dependencies, with no two unordered tasks on one file.
