@@ -7,7 +7,7 @@ use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 use std::time::{Duration, SystemTime};
 
@@ -16,7 +16,7 @@ use git2::{ObjectType, Oid};
 use rustix::fs::{AtFlags, Mode, OFlags, mkdirat, openat, readlinkat, renameat, symlinkat, unlinkat};
 use rustix::io::Errno;
 
-use super::store::{Change, Entry, Kind, Paths, Store};
+use super::store::{Change, Entry, Files, Kind, Paths, Store};
 use crate::safety::Guard;
 
 /// Larger files are in no snapshot.
@@ -130,6 +130,34 @@ pub fn apply(store: &Store, root: &Path, changes: &[Change], owner: Owner) -> Re
     let folders: BTreeSet<_> = changes.iter().flat_map(|change| Path::new(&change.path).ancestors()).collect();
     let mut folders = folders.into_iter().filter_map(|path| parent(root, path.as_os_str(), false).ok());
     Ok(folders.try_for_each(|(folder, _)| folder.sync_all())?)
+}
+
+/// Writes `files` into the empty folder `root`, each with its `time` if it has one, in a tenth of [`apply`]'s calls.
+pub fn populate(store: &Store, root: &Path, files: &Files, time: impl Fn(&OsStr) -> Option<SystemTime>) -> Result<()> {
+    let (mut folder, mut links) = (root.to_owned(), Vec::new());
+    for (name, &entry) in files {
+        // Links come last, so that no path leads through one, even on a disk that ignores case.
+        if entry.kind == Kind::Link {
+            links.push(Change { path: name.clone(), from: None, to: Some(entry) });
+            continue;
+        }
+        let path = root.join(name);
+        if let Some(parent) = path.parent().filter(|parent| *parent != folder) {
+            fs::create_dir_all(parent)?;
+            folder = parent.into();
+        }
+        let mode = if entry.kind == Kind::Program { 0o777 } else { 0o666 };
+        let mut file = File::options().write(true).create(true).truncate(true).mode(mode).open(&path)?;
+        file.write_all(&store.read(entry)?)?;
+        time(name).map_or(Ok(()), |time| file.set_modified(time))?;
+    }
+    apply(store, root, &links, Owner::Worktree)?;
+    if files.len() > FLUSHED_ALONE {
+        return sync_disk(root);
+    }
+    let written = files.iter().filter(|(_, entry)| entry.kind != Kind::Link);
+    let paths: BTreeSet<_> = written.flat_map(|(name, _)| Path::new(name).ancestors()).collect();
+    paths.into_iter().try_for_each(|path| sync(&root.join(path)))
 }
 
 /// Deletes a file, and the folders that this leaves empty.

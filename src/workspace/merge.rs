@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::Result;
 use git2::{MergeFileInput, MergeFileOptions, Patch};
 
-use super::store::{Change, Entry, Files, Kind, State, Store, changes};
+use super::store::{Change, Entry, Files, Kind, State, Store};
 use super::{Workspace, names};
 use crate::protocol::{FileChange, Rev};
 
@@ -87,14 +87,14 @@ impl Workspace {
             let (old, new) = (bytes(&store, change.from)?, bytes(&store, change.to)?);
             each(change, &mut Patch::from_buffers(&old, None, &new, None, None)?)
         };
-        changes(&store.load(from)?.files, &store.load(to)?.files).iter().map(patch).collect()
+        store.changes(from, to)?.iter().map(patch).collect()
     }
 }
 
 /// Adds to `files` what `theirs` changed since `base`, and returns the paths in conflict.
 pub fn merge_into(store: &mut Store, files: &mut Files, base: &Rev, theirs: &Rev) -> Result<Vec<OsString>> {
     let mut conflicts = Vec::new();
-    for Change { path, from, to } in changes(&store.load(base)?.files, &store.load(theirs)?.files) {
+    for Change { path, from, to } in store.changes(base, theirs)? {
         let (entry, clean) = match (files.remove(&path), to) {
             (ours, _) if ours == from || ours == to => (to, true),
             (Some(ours), Some(theirs)) => merge_file(store, from, ours, theirs).map(|(it, clean)| (Some(it), clean))?,

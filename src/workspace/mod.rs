@@ -8,27 +8,32 @@ mod disk;
 mod merge;
 mod repository;
 mod scan;
+mod snapshot;
 mod store;
 #[cfg(test)]
 mod tests;
 mod warm;
+mod watch;
 mod worktree;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use anyhow::Result;
 
 pub use self::deliver::{Delivery, Undo};
 pub use self::merge::Merged;
 use self::repository::Repository;
-use self::scan::{Found, Scan};
-use self::store::{CACHES, Paths, State, Store};
+use self::snapshot::Latest;
+use self::store::Store;
 pub use self::worktree::Worktree;
 use crate::config::digest;
 use crate::protocol::Rev;
 use crate::safety::Guard;
+
+/// From this many files on, the user's tree is watched and worktrees are reused.
+const LARGE: usize = 500;
 
 /// One run's view of a project's files. Clones are cheap.
 #[derive(Clone)]
@@ -40,6 +45,8 @@ struct Project {
     /// The run's id, fit to name a file or a ref.
     run: String,
     repository: OnceLock<Option<Repository>>,
+    latest: Mutex<Latest>,
+    glance: OnceLock<Option<Vec<String>>>,
 }
 
 impl Project {
@@ -53,16 +60,8 @@ impl Workspace {
     pub fn open(guard: &Guard, state: &Path, run: &str) -> Result<Self> {
         store::lock_file(state, "store.lock")?;
         let (guard, state, run) = (guard.clone(), state.canonicalize()?, file_name(run));
-        Ok(Self(Arc::new(Project { guard, state, run, repository: OnceLock::new() })))
-    }
-
-    /// The user's tree now, with uncommitted and untracked files. It is kept until the run is forgotten.
-    ///
-    /// Small ignored and denied files are kept too, for undo alone. Two snapshots are `==` only if those agree as well.
-    pub fn snapshot(&self) -> Result<Rev> {
-        let mut store = self.store()?;
-        let (_, state) = self.scan(&mut store)?;
-        store.save(&State { head: self.0.repository().and_then(Repository::head), ..state })
+        let (repository, latest, glance) = Default::default();
+        Ok(Self(Arc::new(Project { guard, state, run, repository, latest, glance })))
     }
 
     /// Whether the files that agents see are the same in both.
@@ -87,6 +86,7 @@ impl Workspace {
     /// Drops the run's worktrees and private refs, after which it cannot be resumed or undone. Its branch stays.
     pub fn forget(&self) -> Result<()> {
         self.clear()?;
+        *self.0.latest.lock().unwrap_or_else(PoisonError::into_inner) = Latest::default();
         self.store()?.forget()
     }
 
@@ -97,19 +97,6 @@ impl Workspace {
 
     fn store(&self) -> Result<Store> {
         Store::open(&self.0.state, &self.0.run)
-    }
-
-    /// Lists and stores the user's tree.
-    fn scan(&self, store: &mut Store) -> Result<(Vec<Found>, State)> {
-        let (repository, cache) = (self.0.repository(), self.0.state.join(CACHES).join("project"));
-        if let Some(packs) = repository.and_then(Repository::packs).filter(|_| !cache.exists()) {
-            store.shared.borrow(&packs)?;
-        }
-        let tracked = repository.map(Repository::tracked).transpose()?.unwrap_or_default();
-        let scan = Scan { project: &self.0, root: self.0.guard.root(), tracked: &tracked, seeded: &Paths::new() };
-        let found = scan.list()?;
-        let state = scan.record(store, &found, &cache)?;
-        Ok((found, state))
     }
 }
 

@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -13,8 +14,8 @@ use std::time::UNIX_EPOCH;
 use anyhow::{Context, Result, ensure};
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
-use super::scan::read_rules;
-use super::store::{CACHES, Change, Entry, Kind, Paths, Store, changes, covers, split_paths};
+use super::scan::{read_rules, version};
+use super::store::{CACHES, Change, Entry, Kind, Paths, Store, covers, split_paths};
 use super::{Workspace, disk};
 use crate::protocol::Rev;
 
@@ -39,14 +40,16 @@ pub struct Repository {
     prefix: PathBuf,
     /// The `.git` folder that all linked worktrees share.
     common: PathBuf,
+    /// The one that is this worktree's alone.
+    own: PathBuf,
     is_sha1: bool,
 }
 
 impl Repository {
     /// `None` if git is missing, knows no repository at `root`, or ignores `root` altogether.
     pub fn find(root: &Path) -> Option<Self> {
-        let ask = ["rev-parse", "--show-toplevel", "--show-prefix", "--git-common-dir", "--show-object-format"];
-        let answer = run(git(root).args(ask), b"").ok()?;
+        let ask = "rev-parse --show-toplevel --show-prefix --git-common-dir --git-dir --show-object-format";
+        let answer = run(git(root).args(ask.split(' ')), b"").ok()?;
         let mut lines = answer.split(|&byte| byte == b'\n').map(|line| PathBuf::from(OsStr::from_bytes(line)));
         let (top, prefix, common) = (lines.next()?, lines.next()?, root.join(lines.next()?));
         let ignored = prefix != Path::new("") && run(git(root).args(["check-ignore", "-q", "."]), b"").is_ok();
@@ -55,8 +58,21 @@ impl Repository {
             top,
             prefix,
             common,
+            own: root.join(lines.next()?),
             is_sha1: lines.next()? == Path::new("sha1"),
         })
+    }
+
+    /// Changes whenever the head, the index or the repository's own ignore rules do. It needs no process.
+    pub fn stamp(&self) -> u64 {
+        let head = disk::read(&self.own, "HEAD".as_ref()).ok().flatten().map(|(_, bytes)| bytes).unwrap_or_default();
+        let branch = OsStr::from_bytes(head.strip_prefix(b"ref: ").unwrap_or(&head).trim_ascii());
+        let names = ["index", "packed-refs", "reftable/tables.list", "info/exclude"].map(OsStr::new);
+        let mut hasher = DefaultHasher::new();
+        for path in names.iter().chain([&branch]).flat_map(|name| [self.own.join(name), self.common.join(name)]) {
+            (branch, path.metadata().ok().as_ref().map(version)).hash(&mut hasher);
+        }
+        hasher.finish()
     }
 
     /// The commit that is checked out, if there is one yet.
@@ -106,12 +122,11 @@ impl Workspace {
         };
         let build = |branch: &mut Branch| -> Result<()> {
             branch.start(base)?;
-            let mut last = store.load(base)?.files;
+            let mut last = base;
             for (rev, message) in landings {
-                let files = store.load(rev)?.files;
-                branch.stage(&changes(&last, &files))?;
+                branch.stage(&store.changes(last, rev)?)?;
                 branch.commit(rev, message)?;
-                last = files;
+                last = rev;
             }
             branch.point(&name)
         };

@@ -1,6 +1,6 @@
 //! Walks a tree, sorts its files by what becomes of them, and stores those that changed.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, Metadata};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -16,12 +16,15 @@ use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use super::Project;
 use super::disk::{self, FILE_BYTES};
-use super::store::{Entry, Kind, Paths, State, Store, covers};
+use super::store::{Entry, Files, Kind, Paths, State, Store, covers};
+use super::watch::Watch;
 
 const FILES: usize = 1_000_000;
 const TREE_BYTES: u64 = 8 << 30;
 const PRIVATE_FILE_BYTES: u64 = 1 << 20;
 const PRIVATE_BYTES: u64 = 64 << 20;
+/// Reading this much again costs less than writing the stat cache. Opening a file counts as a page.
+const REREAD_BYTES: u64 = 64 << 10;
 const ADVICE: &str = "list the bulk in .gitignore, or start in a subfolder";
 
 /// What tools rewrite as they run. It is left out even where it was committed, or no two changes would merge.
@@ -69,29 +72,47 @@ pub struct Scan<'a> {
     pub seeded: &'a Paths,
 }
 
+/// What a walk carries along.
+struct Trail<'a> {
+    rules: Vec<Gitignore>,
+    found: Vec<Found>,
+    watch: Option<&'a mut Watch>,
+}
+
 impl Scan<'_> {
-    /// Everything in the tree but `.git`.
-    pub fn list(&self) -> Result<Vec<Found>> {
-        let mut rules = self.project.repository().map(|repository| repository.outer_rules()).unwrap_or_default();
-        let mut found = Vec::new();
-        let walked = self.walk(Path::new(""), false, &mut rules, &mut found);
+    /// Everything in the tree but `.git`, or `only` what is at, above and under some paths.
+    pub fn list(&self, only: Option<&Paths>, watch: Option<&mut Watch>) -> Result<Vec<Found>> {
+        let rules = self.project.repository().map(|repository| repository.outer_rules()).unwrap_or_default();
+        let mut trail = Trail { rules, found: Vec::new(), watch };
+        let walked = self.walk(Path::new(""), false, only, &mut trail);
         walked.with_context(|| format!("cannot take a snapshot of {}", self.root.display()))?;
-        Ok(found)
+        Ok(trail.found)
     }
 
-    fn walk(&self, folder: &Path, ignored: bool, rules: &mut Vec<Gitignore>, found: &mut Vec<Found>) -> Result<()> {
-        let user_root = self.project.guard.root();
-        let mut entries = fs::read_dir(self.root.join(folder))?.collect::<Result<Vec<_>, _>>()?;
-        entries.sort_by_cached_key(fs::DirEntry::file_name);
-        let depth = rules.len();
-        rules.extend(read_rules(&self.root.join(folder).join(".gitignore"), &user_root.join(folder)));
-        for entry in entries {
-            let (name, meta) = match entry.metadata() {
+    fn walk(&self, folder: &Path, ignored: bool, only: Option<&Paths>, trail: &mut Trail) -> Result<()> {
+        let (user_root, here) = (self.project.guard.root(), self.root.join(folder));
+        let mut entries = Vec::new();
+        if let Some(paths) = only {
+            let names =
+                within(paths, folder).filter_map(|path| Path::new(path).strip_prefix(folder).ok()?.iter().next());
+            let names = names.collect::<BTreeSet<_>>().into_iter();
+            entries.extend(names.map(|name| (name.to_owned(), here.join(name).symlink_metadata())));
+        } else {
+            trail.watch.iter_mut().for_each(|watch| watch.add(self.root, folder));
+            for entry in fs::read_dir(&here)? {
+                entries.push(entry.map(|entry| (entry.file_name(), entry.metadata()))?);
+            }
+            entries.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
+        }
+        let depth = trail.rules.len();
+        trail.rules.extend(read_rules(&here.join(".gitignore"), &user_root.join(folder)));
+        for (name, meta) in entries {
+            let meta = match meta {
                 Err(error) if error.kind() == ErrorKind::NotFound => continue,
-                meta => (entry.file_name(), meta?),
+                meta => meta?,
             };
-            let (path, is_dir) = (folder.join(&name), meta.is_dir());
-            if name.eq_ignore_ascii_case(".git") || is_dir && entry.path() == self.project.state {
+            let (path, is_dir, Trail { rules, found, .. }) = (folder.join(&name), meta.is_dir(), &*trail);
+            if name.eq_ignore_ascii_case(".git") || is_dir && here.join(&name) == self.project.state {
                 continue;
             }
             ensure!(found.len() < FILES, "it holds more than {FILES} files; {ADVICE}");
@@ -100,7 +121,7 @@ impl Scan<'_> {
             let ignored = ignored
                 || rule.is_some_and(|rule| rule.is_ignore())
                 || self.seeded.contains(path.as_os_str())
-                || is_dir && is_generated(&entry.path());
+                || is_dir && is_generated(&here.join(&name));
             let mut class = match () {
                 () if is_litter(&name) || !(is_dir || meta.is_file() || meta.is_symlink()) => Class::Litter,
                 // A folder is denied if whatever is in it would be: one named `.env` is only a Python environment.
@@ -109,27 +130,27 @@ impl Scan<'_> {
                 () => Class::Source,
             };
             if is_dir && class != Class::Litter && (!ignored || class == Class::Denied || holds(self.tracked, &path)) {
-                match self.walk(&path, ignored, rules, found) {
+                match self.walk(&path, ignored, only.filter(|only| !only.contains(path.as_os_str())), trail) {
                     Ok(()) if class != Class::Ignored => continue,
                     Ok(()) => {}
                     Err(error) if error.downcast_ref().is_some_and(is_out_of_reach) => class = Class::Litter,
                     Err(error) => return Err(error),
                 }
             }
-            found.push(Found { path: path.into(), class, meta });
+            trail.found.push(Found { path: path.into(), class, meta });
         }
-        rules.truncate(depth);
+        trail.rules.truncate(depth);
         Ok(())
     }
 
     /// Stores what was `found`, reading only files that the stat cache at `cache` does not vouch for.
-    pub fn record(&self, store: &mut Store, found: &[Found], cache: &Path) -> Result<State> {
+    pub fn record(&self, store: &mut Store, found: &[Found], cache: Option<&Path>) -> Result<State> {
         let fits = |file: &&Found| file.class == Class::Source && file.meta.len() <= FILE_BYTES;
         let bytes: u64 = found.iter().filter(fits).map(|file| file.meta.len()).sum();
         ensure!(bytes <= TREE_BYTES, "{} holds more than {} GiB; {ADVICE}", self.root.display(), TREE_BYTES >> 30);
 
-        let (known, now) = (read_cache(cache), SystemTime::now());
-        let (mut state, mut vouched, mut budget) = (State::default(), HashMap::new(), PRIVATE_BYTES);
+        let (known, now) = (cache.map(read_cache).unwrap_or_default(), SystemTime::now());
+        let (mut state, mut vouched, mut budget, mut news) = (State::default(), Vec::new(), PRIVATE_BYTES, 0);
         for file @ Found { path, class, meta } in found {
             let small = !meta.is_dir() && meta.len() <= PRIVATE_FILE_BYTES;
             let (objects, files) = match class {
@@ -162,23 +183,49 @@ impl Scan<'_> {
                 },
             };
             files.insert(path.clone(), entry);
-            vouched.extend(file.is_settled(now).then_some((stamp, entry.id)));
+            if file.is_settled(now) {
+                vouched.push((stamp, entry.id));
+                news += if known.contains_key(&stamp) { 0 } else { meta.len() + 4096 };
+            }
         }
-        if vouched != known {
+        if let Some(cache) = cache.filter(|_| news > REREAD_BYTES) {
             store.flush()?;
-            let records = vouched.iter().flat_map(|(stamp, id)| [&stamp.to_le_bytes(), id.as_bytes()].concat());
-            disk::write_durably(cache, &records.collect::<Vec<_>>())?;
+            write_cache(cache, vouched)?;
         }
         Ok(state)
     }
 }
 
+/// Starts the stat cache of a tree that has just been given `files`, and that nothing else has written to.
+pub fn vouch(found: &[Found], files: &Files, cache: &Path) -> Result<()> {
+    let now = SystemTime::now();
+    let settled = found.iter().filter(|file| file.is_settled(now));
+    write_cache(cache, settled.filter_map(|file| Some((file.stamp(), files.get(&file.path)?.id))))
+}
+
+/// `changed`, and the paths whose class may have changed with them.
+pub fn affected(mut changed: Paths) -> Paths {
+    for path in changed.clone() {
+        let (Some(folder), Some(name)) = (Path::new(&path).parent(), Path::new(&path).file_name()) else { continue };
+        for (generated, sign) in GENERATED.iter().chain([&("", ".gitignore")]) {
+            changed.extend(match sign.strip_prefix("../") {
+                Some(sign) => (name == sign).then(|| folder.join(generated).into()),
+                None => (name == *sign).then(|| folder.into()),
+            });
+        }
+    }
+    changed
+}
+
+/// Changes whenever a file does. The time of the last status change is in it, as no program can set that back.
+pub fn version(meta: &Metadata) -> impl Hash + use<> {
+    (meta.ino(), meta.len(), meta.mode(), meta.mtime(), meta.mtime_nsec(), meta.ctime(), meta.ctime_nsec())
+}
+
 impl Found {
-    /// Changes whenever the file does. The time of the last status change is in it, as no program can set that back.
     fn stamp(&self) -> u64 {
-        let (meta, mut hasher) = (&self.meta, DefaultHasher::new());
-        let times = (meta.mtime(), meta.mtime_nsec(), meta.ctime(), meta.ctime_nsec());
-        (&self.path, self.class, meta.ino(), meta.len(), meta.mode(), times).hash(&mut hasher);
+        let mut hasher = DefaultHasher::new();
+        (&self.path, self.class, version(&self.meta)).hash(&mut hasher);
         hasher.finish()
     }
 
@@ -199,6 +246,11 @@ fn read_cache(path: &Path) -> HashMap<u64, Oid> {
     fs::read(path).unwrap_or_default().chunks_exact(28).filter_map(record).collect()
 }
 
+fn write_cache(path: &Path, records: impl IntoIterator<Item = (u64, Oid)>) -> Result<()> {
+    let records = records.into_iter().flat_map(|(stamp, id)| [&stamp.to_le_bytes(), id.as_bytes()].concat());
+    disk::write_durably(path, &records.collect::<Vec<_>>())
+}
+
 /// The ignore rules in `file`, for paths under `folder`. As in git, a bad line is passed over and a link is not followed.
 pub fn read_rules(file: &Path, folder: &Path) -> Option<Gitignore> {
     file.symlink_metadata().ok().filter(Metadata::is_file)?;
@@ -209,8 +261,12 @@ pub fn read_rules(file: &Path, folder: &Path) -> Option<Gitignore> {
 
 /// Whether any of `paths` lies in `folder`.
 pub fn holds(paths: &Paths, folder: &Path) -> bool {
+    within(paths, folder).next().is_some()
+}
+
+fn within<'a>(paths: &'a Paths, folder: &Path) -> impl Iterator<Item = &'a OsString> + use<'a> {
     let prefix = folder.join("").into_os_string();
-    paths.range(prefix.clone()..).next().is_some_and(|path| path.as_bytes().starts_with(prefix.as_bytes()))
+    paths.range(prefix.clone()..).take_while(move |path| path.as_bytes().starts_with(prefix.as_bytes()))
 }
 
 /// Whether a file or folder of this name is [`LITTER`], or one of our own temporary files.
@@ -218,7 +274,8 @@ pub fn is_litter(name: &OsStr) -> bool {
     LITTER.iter().any(|litter| name == *litter) || name.as_bytes().starts_with(b".foxden-")
 }
 
-fn is_generated(folder: &Path) -> bool {
+/// Whether a folder counts as ignored with no rule that says so.
+pub fn is_generated(folder: &Path) -> bool {
     let name = folder.file_name().unwrap_or_default().as_bytes();
     let is_named = |pattern: &str| {
         name == pattern.as_bytes() || !pattern.starts_with(char::is_alphabetic) && name.ends_with(pattern.as_bytes())

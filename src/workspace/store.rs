@@ -13,6 +13,7 @@ use anyhow::{Context, Result};
 use git2::{ObjectType, OdbLookupFlags, Oid, Repository};
 
 use super::disk::{remove_all, sync, write_durably};
+use super::scan::holds;
 use crate::protocol::Rev;
 
 /// The folder of the repository that worktrees may read.
@@ -26,6 +27,7 @@ const UNSEEN: &str = ".foxden-unseen";
 const CONFIG: &str = "[core]\nbare = true\nfsyncObjectFiles = true\nbigFileThreshold = 1\n[gc]\nauto = 0\n";
 /// More objects than this are written as one pack, which costs one flush instead of one each.
 const LOOSE_OBJECTS: usize = 16;
+const FOLDER: u32 = 0o40000;
 const PENDING_BYTES: usize = 16 << 20;
 
 /// What a path holds. The values are git's modes.
@@ -44,6 +46,8 @@ pub struct Entry {
 }
 
 /// Files by their path from the root. Byte order is also the order of git's trees.
+///
+/// Where only a part of a tree matters, a path that ends in a slash stands for a whole folder that is stored already.
 pub type Files = BTreeMap<OsString, Entry>;
 /// Paths from the root.
 pub type Paths = BTreeSet<OsString>;
@@ -79,7 +83,7 @@ pub fn changes(from: &Files, to: &Files) -> Vec<Change> {
 
 /// Whether `path` is one of `paths` or lies under one.
 pub fn covers(paths: &Paths, path: &OsStr) -> bool {
-    Path::new(path).ancestors().any(|path| paths.contains(path.as_os_str()))
+    Path::new(path).components().as_path().ancestors().any(|path| paths.contains(path.as_os_str()))
 }
 
 /// Both repositories, open for one operation of one run.
@@ -116,14 +120,30 @@ impl Store {
     pub fn load(&self, rev: &Rev) -> Result<State> {
         let commit = self.commit(rev)?;
         let field = |name| commit.message().ok()?.lines().find_map(|line| line.strip_prefix(name));
-        let files = self.shared.files(commit.tree_id())?;
+        let files = self.shared.files(commit.tree_id(), &|_, _| true)?;
         let mut state = State { files, head: field("Head: ").map(String::from), ..State::default() };
         if let Some(id) = field("Private: ") {
-            state.private = self.private.files(self.private.repo.find_commit(id.parse()?)?.tree_id())?;
+            state.private = self.private.files(self.private.repo.find_commit(id.parse()?)?.tree_id(), &|_, _| true)?;
             let unseen = state.private.remove(OsStr::new(UNSEEN)).context("a snapshot is damaged")?;
             state.unseen = split_paths(&self.read(unseen)?).collect();
         }
         Ok(state)
+    }
+
+    /// What turns the files of `from` into those of `to`. Folders that are the same in both are not read.
+    pub fn changes(&self, from: &Rev, to: &Rev) -> Result<Vec<Change>> {
+        let (from, to) = (self.commit(from)?.tree()?, self.commit(to)?.tree()?);
+        let apart = |tree: &git2::Tree, other: &git2::Tree| {
+            self.shared.files(tree.id(), &|folder, id| !other.get_path(folder).is_ok_and(|twin| twin.id() == id))
+        };
+        Ok(changes(&apart(&from, &to)?, &apart(&to, &from)?))
+    }
+
+    /// The files of `rev` that are not at or under `paths`. Only the folders above those are read.
+    pub fn without(&self, rev: &Rev, paths: &Paths) -> Result<Files> {
+        let mut files = self.shared.files(self.commit(rev)?.tree_id(), &|folder, _| holds(paths, folder))?;
+        files.retain(|path, _| !covers(paths, path));
+        Ok(files)
     }
 
     /// The commit that `rev` names. Its tree is [`State::files`].
@@ -282,21 +302,26 @@ impl Objects {
         for group in files.chunk_by(|(a, _), (b, _)| a[..name(a)] == b[..name(b)]) {
             let (path, entry) = group[0];
             let end = name(path);
-            let (mode, id) =
-                if end == path.len() { (entry.kind as u32, entry.id) } else { (0o40000, self.tree(group, end + 1)?) };
+            let (mode, id) = match &path[end..] {
+                b"" => (entry.kind as u32, entry.id),
+                b"/" => (FOLDER, entry.id),
+                _ => (FOLDER, self.tree(group, end + 1)?),
+            };
             bytes.extend([format!("{mode:o} ").as_bytes(), &path[skip..end], b"\0", id.as_bytes()].concat());
         }
         self.put(ObjectType::Tree, bytes)
     }
 
-    fn files(&self, tree: Oid) -> Result<Files> {
+    /// The files of `tree`, looking only into the folders that `open` asks for.
+    fn files(&self, tree: Oid, open: &dyn Fn(&Path, Oid) -> bool) -> Result<Files> {
         let (mut files, mut folders) = (Vec::new(), vec![(PathBuf::new(), tree)]);
         while let Some((folder, tree)) = folders.pop() {
             for entry in &self.repo.find_tree(tree)? {
                 let (path, id) = (folder.join(OsStr::from_bytes(entry.name_bytes())), entry.id());
                 match [Kind::File, Kind::Program, Kind::Link].into_iter().find(|&it| it as i32 == entry.filemode()) {
                     Some(kind) => files.push((path.into(), Entry { id, kind })),
-                    None => folders.push((path, id)),
+                    None if open(&path, id) => folders.push((path, id)),
+                    None => files.push((path.join("").into(), Entry { id, kind: Kind::File })),
                 }
             }
         }

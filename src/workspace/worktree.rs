@@ -1,7 +1,10 @@
 //! Private copies of the project for agents to work in.
 //!
 //! A worktree's folder holds `tree`, the layers of its overlays, and a manifest that exists only while it is whole.
+//! A large tree that is done with is set aside as a spare, since changing it costs less than writing another.
 
+use std::collections::HashMap;
+use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -10,15 +13,17 @@ use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 
 use super::disk::{self, FILE_BYTES, Owner};
-use super::scan::{LITTER, Scan};
-use super::store::{CACHES, Files, Paths, SHARED, State, Store, changes};
+use super::scan::{Found, LITTER, Scan, vouch};
+use super::store::{CACHES, Files, Paths, SHARED, State, Store, changes, covers};
 use super::warm::{Seeder, Seeds, built_at};
-use super::{Workspace, file_name};
+use super::{LARGE, Workspace, file_name};
 use crate::protocol::Rev;
 use crate::safety::Mount;
 
 const MANIFEST: &str = "manifest.json";
 const SET_UP: &str = "set-up";
+/// Begins the name of a spare's folder, and of no worktree's.
+const SPARE: &str = ".spare-";
 /// Where a worktree's git finds the store's objects.
 const OBJECTS: &str = ".git/shared";
 const GIT_CONFIG: &str = "[core]\nrepositoryformatversion = 0\nautocrlf = false\n\
@@ -74,11 +79,17 @@ impl Workspace {
 
     /// Removes every worktree of the run, each after saving its work. One that cannot be saved stays.
     pub fn clear(&self) -> Result<()> {
-        let homes = fs::read_dir(self.homes()).into_iter().flatten().flatten();
-        let removed: Vec<_> =
-            homes.map(|home| self.locate(home.file_name().to_string_lossy().into()).remove()).collect();
-        removed.into_iter().collect::<Result<()>>()?;
+        std::thread::scope(|scope| {
+            let remove = |worktree: Worktree| scope.spawn(move || worktree.put_away(false));
+            let removals: Vec<_> = self.all().into_iter().map(remove).collect();
+            removals.into_iter().try_for_each(|it| it.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        })?;
         disk::remove_all(&self.homes())
+    }
+
+    fn all(&self) -> Vec<Worktree> {
+        let homes = fs::read_dir(self.homes()).into_iter().flatten().flatten();
+        homes.map(|home| self.locate(home.file_name().to_string_lossy().into())).collect()
     }
 
     fn homes(&self) -> PathBuf {
@@ -131,12 +142,12 @@ impl Worktree {
     pub fn reset(&self, to: &Rev) -> Result<()> {
         let mut store = self.workspace.store()?;
         let mut manifest = self.manifest()?;
-        let (now, files) = (self.scan(&mut store, &manifest)?, store.load(to)?.files);
-        store.save(&now)?;
+        let now = self.scan(&mut store, &manifest)?;
+        let (now, files) = (store.save(&now)?, store.load(to)?.files);
         // Until the tree is whole again, a crash leaves only the ref, from which the worktree is made anew.
         store.shared.set_ref(&self.work_ref(), to)?;
         self.retire()?;
-        disk::apply(&store, &self.tree, &changes(&now.files, &files), Owner::Worktree)?;
+        disk::apply(&store, &self.tree, &store.changes(&now, to)?, Owner::Worktree)?;
         self.write_git(&store, to, manifest.mounted)?;
         self.outdate_builds(&mut manifest, &files);
         self.set_manifest(&Manifest { written: to.clone(), ..manifest })
@@ -144,12 +155,26 @@ impl Worktree {
 
     /// Saves its work to a ref, then deletes it with its build outputs.
     pub fn remove(self) -> Result<()> {
+        self.put_away(true)
+    }
+
+    fn put_away(self, may_be_reused: bool) -> Result<()> {
         if self.is_whole() {
-            self.snapshot().with_context(|| format!("{} stays, as its work cannot be saved", self.tree.display()))?;
+            let unsaved = || format!("{} stays, as its work cannot be saved", self.tree.display());
+            let rev = self.snapshot().with_context(unsaved)?;
             self.retire()?;
+            let spare = self.workspace.locate(format!("{SPARE}{}", self.name));
+            if may_be_reused && self.workspace.files(&rev)?.len() >= LARGE && spare.take_over(&self) {
+                return Ok(());
+            }
         }
         disk::remove_all(&self.cache())?;
         disk::remove_all(&self.home)
+    }
+
+    /// Moves the folder and the stat cache of `other` here, unless another thread has been quicker.
+    fn take_over(&self, other: &Self) -> bool {
+        fs::rename(&other.home, &self.home).inspect(|()| _ = fs::rename(other.cache(), self.cache())).is_ok()
     }
 
     fn create(&self, start: &Rev, copy: &[String], mounted: bool) -> Result<()> {
@@ -159,28 +184,55 @@ impl Worktree {
         let (found, user) = self.workspace.scan(&mut store)?;
         let root = self.workspace.0.guard.root();
         disk::remove_all(&self.home)?;
+        let reused = self.workspace.all().iter().any(|it| it.name.starts_with(SPARE) && self.take_over(it));
         fs::create_dir_all(&self.tree)?;
         let seeder = Seeder { guard: &self.workspace.0.guard, home: &self.home, tree: &self.tree, mounted };
-        seeder.check_room(found.iter().filter(|it| files.contains_key(&it.path)).map(|it| it.meta.len()).sum())?;
-        disk::apply(&store, &self.tree, &changes(&Files::new(), &files), Owner::Worktree)?;
+        let sources = found.iter().filter(|it| files.contains_key(&it.path));
+        seeder.check_room(sources.clone().filter(|_| !reused).map(|it| it.meta.len().next_multiple_of(4096)).sum())?;
         // At the project's own path, a file with the user's bytes and the user's time needs no rebuilding.
-        for file in found.iter().filter(|file| mounted && file.meta.is_file()) {
-            if files.get(&file.path).is_some_and(|entry| user.files.get(&file.path) == Some(entry)) {
-                disk::open(&self.tree, &file.path)?.set_modified(file.meta.modified()?)?;
-            }
+        let same = sources.filter(|it| mounted && files.get(&it.path) == user.files.get(&it.path));
+        let times: HashMap<_, _> = same.filter_map(|it| Some((&*it.path, it.meta.modified().ok()?))).collect();
+        let paths: Paths = files.keys().cloned().collect();
+        let scan = Scan { project: &self.workspace.0, root: &self.tree, tracked: &paths, seeded: &Paths::new() };
+        if reused {
+            self.refit(&mut store, &scan, &files, &times)?;
+        } else {
+            disk::populate(&store, &self.tree, &files, |path| times.get(path).copied())?;
         }
-        let seeds = seeder.seed(&found, &files.into_keys().collect(), copy)?;
+        if files.len() >= LARGE {
+            vouch(&scan.list(None, None)?, &files, &self.cache())?;
+        }
+        let seeds = seeder.seed(&found, &paths, copy)?;
         self.write_git(&store, start, mounted)?;
         self.set_manifest(&Manifest { written, built: built_at(root, &seeds), seeds, mounted })
+    }
+
+    /// Makes a spare what a new folder with `files` would be. Those without one of the `times` get the present.
+    fn refit(&self, store: &mut Store, scan: &Scan, files: &Files, times: &HashMap<&OsStr, SystemTime>) -> Result<()> {
+        let mut layers = fs::read_dir(&self.home)?.flatten().map(|it| it.path()).filter(|path| *path != self.tree);
+        layers.try_for_each(|path| disk::remove_all(&path))?;
+        let found = scan.list(None, None)?;
+        let mut had = scan.record(store, &found, Some(&self.cache()))?.files;
+        let litter: Paths = found.into_iter().map(|it| it.path).filter(|path| !had.contains_key(path)).collect();
+        litter.iter().try_for_each(|path| disk::remove_all(&self.tree.join(path)))?;
+        had.retain(|path, _| !covers(&litter, path));
+        disk::apply(store, &self.tree, &changes(&had, files), Owner::Worktree)?;
+        for Found { path, meta, .. } in scan.list(None, None)?.iter().filter(|it| it.meta.is_file()) {
+            let time = times.get(&**path).copied().unwrap_or_else(SystemTime::now);
+            if meta.modified()? != time {
+                disk::open(&self.tree, path)?.set_modified(time)?;
+            }
+        }
+        disk::sync_disk(&self.tree)
     }
 
     fn scan(&self, store: &mut Store, manifest: &Manifest) -> Result<State> {
         let tracked: Paths = store.load(&manifest.written)?.files.into_keys().collect();
         let scan =
             Scan { project: &self.workspace.0, root: &self.tree, tracked: &tracked, seeded: &manifest.seeds.all };
-        let mut found = scan.list()?;
+        let mut found = scan.list(None, None)?;
         found.retain(|it| tracked.contains(&it.path) || !manifest.seeds.all.contains(&it.path));
-        let state = scan.record(store, &found, &self.cache())?;
+        let state = scan.record(store, &found, Some(&self.cache()))?;
         let lost = |path: &&_| tracked.contains(*path) && !self.tree.join(path).is_dir();
         if let Some(path) = state.unseen.iter().find(lost) {
             bail!("{} is unreadable or larger than {} MiB; restore or delete it", path.display(), FILE_BYTES >> 20);

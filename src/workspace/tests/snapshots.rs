@@ -153,3 +153,46 @@ proptest! {
         sh(den.state(), "git -C store.git fsck --strict");
     }
 }
+
+/// Enough files that the tree is watched and its worktrees are reused.
+pub const BULK: &str = "mkdir bulk; for n in $(seq 600); do echo $n >bulk/$n; done";
+
+#[test]
+fn a_snapshot_of_what_changed_equals_one_of_everything() {
+    let den = Den::new(&format!("git init -q; {BULK}; echo '*.log' >.gitignore; commit"));
+    let steps = [
+        "echo new >bulk/1; rm bulk/2; chmod +x bulk/3",
+        "mkdir -p a/b/c; echo 1 >a/b/c/d; echo 1 >a.b; echo 1 >a0",
+        "mv a/b e; echo 2 >e/c/d",
+        "echo 3 >e/c/d; echo 1 >e/x.log; echo 1 >e/.env; mkdir e/__pycache__",
+        "echo c >e/.gitignore",
+        "echo 4 >e/c/d; git add -f e/c/d",
+        "echo 5 >e/c/d; echo 5 >e/c/untracked",
+        "rm -r e; echo file >e",
+        "rm e; ln -s bulk e; echo through >e/4",
+        "mkdir -p target env; touch target/a env/a",
+        "touch Cargo.toml env/pyvenv.cfg",
+        "ln bulk/5 twin",
+        "echo both >>twin",
+        "rm twin; commit second",
+        "echo a0 >>.git/info/exclude; git rm -q --cached a0",
+        "mv bulk ../away; mkdir bulk; echo 1 >bulk/1",
+        "echo 2 >../away/1; echo 2 >bulk/2",
+    ];
+    for step in steps {
+        assert_eq!(den.step(step).1, den.run("fresh").snapshot().unwrap(), "{step}");
+    }
+    sh(den.state(), "git -C store.git fsck --strict");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_step_in_a_large_tree_looks_at_no_other_folder() {
+    let den = Den::new(&format!("git init -q; {BULK}; commit; sleep 0.1"));
+    let before = den.snapshot();
+    // A scan of everything would now have to read every file, and would leave a new cache.
+    sh(den.state(), "rm stat/project");
+    let after = den.step("echo 1 >new").1;
+    assert_eq!(den.workspace.changes(&before, &after).unwrap().len(), 1);
+    assert_eq!(sh(den.state(), "ls stat"), "");
+}

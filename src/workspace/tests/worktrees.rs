@@ -174,3 +174,21 @@ fn an_overlaid_target_is_warm_and_never_stands_in_for_the_worktrees_code() {
     den.workspace.clear().unwrap();
     assert_eq!((sh(den.state(), "ls worktrees"), den.sh(CARGO_RUN)), (String::new(), "later".into()));
 }
+
+#[test]
+fn a_large_worktree_is_reused_with_no_trace_of_its_last_task() {
+    let den = Den::new(&format!("git init -q; {}; echo 'out*' >.gitignore; commit; touch out.user", snapshots::BULK));
+    let base = den.snapshot();
+    let first = den.worktree("first", &base);
+    let (new, inode) = (sh(first.path(), CONTENTS), sh(first.path(), "ls -i bulk/9"));
+    sh(first.path(), "echo 0 >bulk/1; rm bulk/2; mkdir out; touch out/a out.txt .env extra; echo 0 >out.user; commit");
+    let work = first.snapshot().unwrap();
+    first.remove().unwrap();
+
+    let second = den.worktree("second", &base);
+    assert_eq!((sh(second.path(), CONTENTS), sh(second.path(), "ls -i bulk/9; git status -s")), (new, inode));
+    second.remove().unwrap();
+    assert_eq!(den.worktree("first", &base).snapshot().unwrap(), work);
+    den.workspace.clear().unwrap();
+    assert_eq!(sh(den.state(), "ls -A worktrees stat | grep -c -e run -e spare || true"), "0");
+}
