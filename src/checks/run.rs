@@ -42,7 +42,7 @@ pub async fn run(sandbox: &Sandbox, checks: &[Check], timeout: Duration) -> anyh
         let env = &[&ENV[..], &[("FOXDEN_CHECK", command)]].concat();
         let litter = Litter::expect(sandbox).await;
         let job = Job { command: PRELUDE, timeout, network: false, read_only: false, keep: KEEP, env };
-        let output = sandbox.run(job).await;
+        let output = super::in_turn(command, sandbox.run(job)).await;
         litter.sweep(sandbox).await;
         results.push(interpret(command, &output?, sandbox.visible_root(), timeout));
     }

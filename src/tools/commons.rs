@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 
 use super::audit::Audit;
 use super::{Consent, Scopes, clip};
+use crate::checks::Ledger;
 use crate::config::{Config, Project, read_text};
 use crate::journal::{Journal, Memory};
 use crate::protocol::Charter;
@@ -37,6 +38,7 @@ pub struct Commons {
     pub(super) guard: Guard,
     pub(super) sandbox: Sandbox,
     pub(super) audit: Audit,
+    pub(super) ledger: Ledger,
 }
 
 impl Commons {
@@ -52,6 +54,7 @@ impl Commons {
             consent: Consent::new(journal.clone()),
             scopes: Scopes::default(),
             audit: Audit::new(&state, &charter.run),
+            ledger: Ledger::default(),
             guard,
             charter,
             journal,

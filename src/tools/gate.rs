@@ -8,6 +8,7 @@ use tokio::sync::OnceCell;
 
 use super::site::UNSANDBOXED;
 use super::{Commons, Site, registry, text};
+use crate::checks;
 use crate::config::{Mode, digest};
 use crate::protocol::{Assignment, Duty, Effect, Event, Halt, Outcome, Rev, Seen, Span, ToolCall, ToolResult, covers};
 use crate::safety::{self, Access, Job, Output, SafePath, Verdict};
@@ -228,12 +229,14 @@ impl Call<'_> {
             gate.ask(action, command, "pass -y or `-m auto-edit`").await?;
         }
         if !read_only {
+            site.stirred.store(true, std::sync::atomic::Ordering::Relaxed);
             gate.fetched.get_or_try_init(|| gate.commons.fetch(site)).await?;
         }
         self.begin(Effect::Command, !read_only).await?;
         // Python trusts a cached module whose source has the same size and second, as a quick edit leaves it.
         let env = &[("PYTHONDONTWRITEBYTECODE", "1")];
-        let mut output = site.sandbox.run(Job { command, timeout, network, read_only, keep: self.room(), env }).await?;
+        let job = Job { command, timeout, network, read_only, keep: self.room(), env };
+        let mut output = checks::in_turn(command, site.sandbox.run(job)).await?;
         if pushes && !output.ok() {
             output.text += NO_LOGIN;
         }

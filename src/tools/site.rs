@@ -1,5 +1,6 @@
 //! A place where work happens: the user's tree, or a private worktree.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -22,12 +23,14 @@ pub struct Site {
     /// Its worktree, unless it is the user's own tree.
     pub worktree: Option<Worktree>,
     pub(super) sandbox: Sandbox,
+    /// Whether a command may have changed ignored files since the last check.
+    pub(super) stirred: AtomicBool,
 }
 
 impl Commons {
     /// The user's own tree.
     pub fn home(&self) -> Site {
-        Site { guard: self.guard.clone(), worktree: None, sandbox: self.sandbox.clone() }
+        Site { guard: self.guard.clone(), worktree: None, sandbox: self.sandbox.clone(), stirred: false.into() }
     }
 
     /// The worktree called `name`, as it was left, or else new at `start`.
@@ -52,7 +55,7 @@ impl Commons {
             ensure!(output.ok(), Halt { verdict: Verdict::Aborted, reason });
             blocking(|| worktree.mark_set_up())?;
         }
-        Ok(Site { guard, sandbox, worktree: Some(worktree) })
+        Ok(Site { guard, sandbox, worktree: Some(worktree), stirred: false.into() })
     }
 
     /// Runs `checks` at `site`, after fetching the dependencies that it lacks.
@@ -63,7 +66,15 @@ impl Commons {
         self.allow_own_commands().await?;
         self.fetch(site).await?;
         // This is also when a worktree notices that the user has built meanwhile, which outdates its shared outputs.
-        blocking(|| site.worktree.as_ref().map(Worktree::snapshot).transpose())?;
+        match blocking(|| site.worktree.as_ref().map(Worktree::snapshot).transpose())? {
+            Some(tree) => {
+                self.ledger.report(&tree, checks, site.stirred.swap(false, Relaxed), self.run(site, checks)).await
+            }
+            None => self.run(site, checks).await,
+        }
+    }
+
+    async fn run(&self, site: &Site, checks: &[Check]) -> Result<Report> {
         checks.iter().try_for_each(|check| self.audit(HARNESS, "check", check.command.as_str().into(), "allowed"))?;
         let mut report = checks::run(&site.sandbox, checks, self.check_timeout()).await?;
         for result in &mut report.0 {
