@@ -48,12 +48,18 @@ impl Agent {
         };
         let mut seen = Seen::new();
         match (&assignment.duty, &assignment.start) {
-            (Duty::Plan { .. }, Some(start)) => {
+            (Duty::Plan { .. }, start) => {
                 let roles = self.crew.roles.writers().map(|(name, role)| format!("- {name}: {}\n", role.description));
                 parts.push(titled("Roles for tasks", &roles.collect::<String>()));
                 parts.push(format!("Up to {} agents work at once.", commons.config().swarm.agents));
-                parts.push(titled("Files", &overview(&blocking(|| commons.workspace.files(start))?, room / 2)));
-                parts.extend([self.done_means(&Bar::Green), self.failing_at(start, &Bar::Green, room / 2)]);
+                let files = match start {
+                    Some(start) => overview(&blocking(|| commons.workspace.files(start))?, room / 2),
+                    None => overview(commons.workspace.glance().unwrap_or_default(), room / 2),
+                };
+                let guard = commons.home().guard;
+                let shown: Vec<_> = files.lines().filter(|path| !guard.denies(Path::new(path))).collect();
+                parts.extend([titled("Files", &shown.join("\n")), self.done_means(&Bar::Green)]);
+                parts.extend(start.iter().map(|start| self.failing_at(start, &Bar::Green, room / 2)));
             }
             (Duty::Judge { base }, Some(start)) => {
                 parts.push(own_task("You judge only the task"));

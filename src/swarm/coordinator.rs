@@ -14,7 +14,7 @@ use super::board::{Board, Job};
 use super::{history, merge_queue};
 use crate::agent::{self, Crew};
 use crate::journal::Journal;
-use crate::protocol::{Event, Halt, Outcome, Span, Stop, Verdict};
+use crate::protocol::{Event, Halt, Outcome, Shape, Span, Stop, Verdict};
 use crate::supervise::{Budget, DONE, Exit, blocking, failpoint, spawn_worker};
 
 /// What the coordinator can be told.
@@ -161,8 +161,10 @@ impl Actor for Coordinator {
                 length = journal.longer_than(length).await;
             }
         });
+        let mut board = Board::new(&commons.charter, commons.config().mode, commons.config().swarm.clone());
+        board.plans_early = commons.charter.shape == Shape::Swarm && blocking(|| commons.workspace.glance()).is_some();
         Ok(State {
-            board: Board::new(&commons.charter, commons.config().mode, commons.config().swarm.clone()),
+            board,
             position: 0,
             children: HashMap::new(),
             restarts: HashMap::new(),

@@ -19,6 +19,10 @@ const RETRIES: usize = 2;
 impl Board {
     /// The next decision. Each is journaled and applied before the next is asked for.
     pub fn decide(&self) -> Option<Event> {
+        if self.plans_early && self.halt.is_none() && self.style == Some(Style::Tools) && self.agents + self.plans == 0
+        {
+            return Some(self.architect(String::new()));
+        }
         let ready = self.halt.is_none() && self.style.is_some() && (self.shape == Shape::Solo || self.base.is_some());
         if !ready || self.plan_is_the_answer() {
             return None;

@@ -72,6 +72,8 @@ pub struct Board {
     settings: SwarmSettings,
     /// The commands that the user's project, rather than a model, is judged by.
     checks: Vec<String>,
+    /// Whether the Architect starts before the baseline is known, as it does in a vast tree.
+    pub plans_early: bool,
     /// Unknown until the pool has a backend.
     style: Option<Style>,
     /// Whether an agent has given up on tools. One may have had a bad start, so only a second decides for the run.
@@ -98,6 +100,7 @@ impl Board {
             tally: Summary { run: charter.run.clone(), ..Summary::default() },
             mode,
             settings,
+            plans_early: false,
             style: None,
             doubted: false,
             base: None,
