@@ -11,3 +11,4 @@ mod support;
 mod swarm;
 mod trust;
 mod undo;
+mod warm;
