@@ -163,6 +163,7 @@ def large(arena: Arena) -> Iterator[Row]:
     brain = team(["new", "reused"], lambda request: script(f"touch {request.task}_file")(request), in_turn=True)
     ran, copy = arena.run("foxden multi-chat", projects.large(), brain, home=home), arena.folder()
     checkout = {"`git clone`": timed(arena, copy, "git", "clone", "-q", "--shared", root, ".")}
+    shutil.rmtree(copy)
     for task in ("new", "reused"):
         yield row(f"{size}: a {task} worktree", "ms", {"foxden": gaps(ran, task)[0]} | checkout)
     with contextlib.suppress(subprocess.CalledProcessError):

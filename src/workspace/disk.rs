@@ -8,7 +8,9 @@ use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::process::CommandExt;
 use std::path::Path;
+use std::process::{Command, Stdio};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
@@ -263,6 +265,19 @@ pub fn sync_disk(path: &Path) -> Result<()> {
     #[cfg(not(target_os = "linux"))]
     rustix::fs::sync();
     sync(path)
+}
+
+/// Moves a large folder to `trash`, and has a process of its own empty that, which can take a minute.
+pub fn discard(folder: &Path, trash: &Path) -> Result<()> {
+    fs::create_dir_all(trash)?;
+    fs::rename(folder, trash.join(fastrand::u64(..).to_string()))?;
+    let mut remover = Command::new("sh");
+    remover.args(["-c", r#"rm -rf "$0"/* || { chmod -R u+rwx "$0"; rm -rf "$0"/*; }"#]).arg(trash).current_dir("/");
+    match remover.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).process_group(0).spawn() {
+        Ok(mut child) => drop(std::thread::spawn(move || child.wait())),
+        Err(_) => remove_all(trash)?,
+    }
+    Ok(())
 }
 
 /// Removes whatever is at `path`, even read-only folders, such as overlays and Go's module cache leave.

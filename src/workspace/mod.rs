@@ -18,7 +18,7 @@ mod worktree;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock};
 
 use anyhow::Result;
 
@@ -46,6 +46,8 @@ struct Project {
     run: String,
     repository: OnceLock<Option<Repository>>,
     latest: Mutex<Latest>,
+    /// Held for reading while a worktree is being removed.
+    retiring: RwLock<()>,
     glance: OnceLock<Option<Vec<String>>>,
 }
 
@@ -60,8 +62,8 @@ impl Workspace {
     pub fn open(guard: &Guard, state: &Path, run: &str) -> Result<Self> {
         store::lock_file(state, "store.lock")?;
         let (guard, state, run) = (guard.clone(), state.canonicalize()?, file_name(run));
-        let (repository, latest, glance) = Default::default();
-        Ok(Self(Arc::new(Project { guard, state, run, repository, latest, glance })))
+        let (repository, latest, retiring, glance) = Default::default();
+        Ok(Self(Arc::new(Project { guard, state, run, repository, latest, retiring, glance })))
     }
 
     /// Whether the files that agents see are the same in both.

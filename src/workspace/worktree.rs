@@ -80,10 +80,15 @@ impl Workspace {
     /// Removes every worktree of the run, each after saving its work. One that cannot be saved stays.
     pub fn clear(&self) -> Result<()> {
         std::thread::scope(|scope| {
-            let remove = |worktree: Worktree| scope.spawn(move || worktree.put_away(false));
-            let removals: Vec<_> = self.all().into_iter().map(remove).collect();
+            let in_use = self.all().into_iter().filter(|worktree| !worktree.is_spare());
+            let removals: Vec<_> = in_use.map(|worktree| scope.spawn(|| worktree.remove())).collect();
             removals.into_iter().try_for_each(|it| it.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
         })?;
+        let spares = self.all();
+        spares.iter().try_for_each(|spare| disk::remove_all(&spare.cache()))?;
+        if !spares.is_empty() {
+            disk::discard(&self.homes(), &self.0.state.join("trash"))?;
+        }
         disk::remove_all(&self.homes())
     }
 
@@ -153,18 +158,15 @@ impl Worktree {
         self.set_manifest(&Manifest { written: to.clone(), ..manifest })
     }
 
-    /// Saves its work to a ref, then deletes it with its build outputs.
+    /// Saves its work to a ref, then deletes it with its build outputs, or makes it a spare.
     pub fn remove(self) -> Result<()> {
-        self.put_away(true)
-    }
-
-    fn put_away(self, may_be_reused: bool) -> Result<()> {
+        let _retiring = self.workspace.0.retiring.read();
         if self.is_whole() {
             let unsaved = || format!("{} stays, as its work cannot be saved", self.tree.display());
             let rev = self.snapshot().with_context(unsaved)?;
             self.retire()?;
             let spare = self.workspace.locate(format!("{SPARE}{}", self.name));
-            if may_be_reused && self.workspace.files(&rev)?.len() >= LARGE && spare.take_over(&self) {
+            if self.workspace.files(&rev)?.len() >= LARGE && spare.take_over(&self) {
                 return Ok(());
             }
         }
@@ -184,7 +186,9 @@ impl Worktree {
         let (found, user) = self.workspace.scan(&mut store)?;
         let root = self.workspace.0.guard.root();
         disk::remove_all(&self.home)?;
-        let reused = self.workspace.all().iter().any(|it| it.name.starts_with(SPARE) && self.take_over(it));
+        // A task often starts just as the one that it waited for is cleared away.
+        drop((files.len() >= LARGE).then(|| self.workspace.0.retiring.write()));
+        let reused = self.workspace.all().iter().any(|it| it.is_spare() && self.take_over(it));
         fs::create_dir_all(&self.tree)?;
         let seeder = Seeder { guard: &self.workspace.0.guard, home: &self.home, tree: &self.tree, mounted };
         let sources = found.iter().filter(|it| files.contains_key(&it.path));
@@ -276,6 +280,10 @@ impl Worktree {
         index.write()?;
         disk::remove_all(&self.tree.join(".git"))?;
         Ok(fs::rename(git, self.tree.join(".git"))?)
+    }
+
+    fn is_spare(&self) -> bool {
+        self.name.starts_with(SPARE)
     }
 
     fn is_whole(&self) -> bool {
