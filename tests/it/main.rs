@@ -1,9 +1,13 @@
 //! The one integration test binary. Its tests drive the real `foxden` program, real git and real sockets.
 
 mod chaos;
+mod context;
+mod edits;
 mod layers;
+mod models;
 mod modes;
 mod pool;
+mod real;
 mod recovery;
 mod safety;
 mod solo;

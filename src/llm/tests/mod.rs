@@ -2,7 +2,6 @@
 
 mod discovery;
 mod failures;
-mod real;
 mod replies;
 mod requests;
 
@@ -17,7 +16,7 @@ use tokio::sync::mpsc;
 
 use super::*;
 use crate::config::Config;
-use crate::protocol::{Delta, Finish, Message, Reply, ToolCall, ToolSpec};
+use crate::protocol::{Finish, Message, Reply, ToolCall, ToolSpec};
 
 pub(super) fn tool(name: &str, parameters: Value) -> ToolSpec {
     ToolSpec { name: name.into(), description: "Does it.".into(), parameters }

@@ -135,6 +135,13 @@ impl Ran {
         self
     }
 
+    /// The `--json` line with this `name`.
+    #[track_caller]
+    pub fn row(&self, name: &str) -> Value {
+        let mut rows = self.stdout.lines().map(|line| serde_json::from_str::<Value>(line).expect("every line is JSON"));
+        rows.find(|row| row["name"] == name).unwrap_or_else(|| panic!("`{name}` is not in:\n{}", self.text))
+    }
+
     /// The `--json` lines whose `type` is `kind`.
     pub fn events(&self, kind: &str) -> Vec<Value> {
         let lines = self.stdout.lines().map(|line| serde_json::from_str::<Value>(line).expect("every line is JSON"));

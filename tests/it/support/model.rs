@@ -27,6 +27,12 @@ pub struct Reply {
     pub calls: Vec<(String, Value)>,
     /// Answer with this status and body instead.
     pub error: Option<(u16, Value)>,
+    /// The seconds of the error's `Retry-After`.
+    pub retry_after: Option<u64>,
+    /// Events to stream first, as they are.
+    pub events: Vec<Value>,
+    /// A finish reason other than `stop`.
+    pub finish: Option<&'static str>,
 }
 
 pub fn say(text: &str) -> Reply {
@@ -160,17 +166,19 @@ impl Request {
 
     fn answer(&self, reply: Reply) -> Response {
         if let Some((status, body)) = reply.error {
-            return (StatusCode::from_u16(status).unwrap(), Json(body)).into_response();
+            let wait = reply.retry_after.map(|secs| [("retry-after", secs.to_string())]);
+            return (StatusCode::from_u16(status).unwrap(), wait, Json(body)).into_response();
         }
         let calls = reply.calls.iter().enumerate().map(|(index, (name, arguments))| {
             let function = json!({"name": name, "arguments": arguments.to_string()});
             json!({"index": index, "id": format!("call_{}", fastrand::u64(..)), "type": "function", "function": function})
         });
+        let finish = reply.finish.unwrap_or("stop");
         let chunks = [
             json!({"choices": [{"delta": {"content": reply.text, "tool_calls": calls.collect::<Vec<_>>()}}]}),
-            json!({"choices": [{"delta": {}, "finish_reason": "stop"}], "usage": {"prompt_tokens": self.tokens(), "completion_tokens": 20}}),
+            json!({"choices": [{"delta": {}, "finish_reason": finish}], "usage": {"prompt_tokens": self.tokens(), "completion_tokens": 20}}),
         ];
-        let events: String = chunks.iter().map(|chunk| format!("data: {chunk}\n\n")).collect();
+        let events: String = reply.events.iter().chain(&chunks).map(|chunk| format!("data: {chunk}\n\n")).collect();
         ([("content-type", "text/event-stream")], events + "data: [DONE]\n\n").into_response()
     }
 }

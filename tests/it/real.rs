@@ -1,13 +1,18 @@
 //! Real llama-server and real Ollama, with the small model that `FOXDEN_TEST_GGUF` names.
 
-use std::io::Write;
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-use rustix::process::{Pid, Signal, kill_process_group};
+use foxden::config::Config;
+use foxden::llm::{Backend, Error, ErrorKind, Request};
+use foxden::protocol::{Delta, Finish, Message, Reply, ToolSpec};
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use serde_json::{Value, json};
 
-use super::*;
+use crate::support::{CALC, Den, eventually};
 
 /// A server and whatever it starts, killed on drop.
 struct Running(Child);
@@ -48,10 +53,14 @@ fn asking(text: &str) -> Request {
     Request { messages: vec![Message::user(text)], max_tokens: Some(6), temperature: Some(0.0), ..Request::default() }
 }
 
-/// What both servers must do, given a window of 1024.
+async fn ask(backend: &Backend, request: &Request) -> Result<Reply, Error> {
+    backend.chat(request, &mut |_| {}).await
+}
+
+/// What both servers must do, given a window of 2048.
 async fn exercise(backend: &Backend) {
     let info = backend.info();
-    assert_eq!((info.window, info.native_tools), (1024, false));
+    assert_eq!((info.window, info.native_tools), (2048, false));
     assert!(info.parameters > Some(1_000_000));
 
     let mut shown = String::new();
@@ -59,8 +68,12 @@ async fn exercise(backend: &Backend) {
     let reply = backend.chat(&asking("Tell a long story."), &mut show).await.unwrap();
     assert_eq!((reply.finish, reply.usage.completion, reply.text.trim()), (Finish::Length, 6, shown.trim()));
 
+    let properties = json!({"approve": {"type": "boolean"}});
+    let parameters =
+        json!({"type": "object", "properties": properties, "required": ["approve"], "additionalProperties": false});
+    let vote = ToolSpec { name: "vote".into(), description: "Judge the change".into(), parameters };
     let reply =
-        ask(backend, &Request { must_call: Some(vote()), max_tokens: Some(60), ..asking("Vote.") }).await.unwrap();
+        ask(backend, &Request { must_call: Some(vote), max_tokens: Some(60), ..asking("Vote.") }).await.unwrap();
     assert!(reply.calls.first().is_some_and(|call| call.arguments["approve"].is_boolean()), "{reply:?}");
 
     let mut oversized = asking("Remember this task.");
@@ -69,15 +82,33 @@ async fn exercise(backend: &Backend) {
     assert!(matches!(error.kind, ErrorKind::Overflow { .. }), "{error:?}");
 }
 
+/// The same through the program, whose model must take a `step`. Gives what `llm-doctor` says of the cache.
+fn drive(address: &str, settings: &str, step: &str) -> Value {
+    let den = Den::folder(&CALC);
+    den.configure(&format!("endpoint = \"{address}\"\n{settings}"));
+    let ran = den.foxden(&["--json", "-y", "run", "Fix add"]);
+    assert!(matches!(ran.code, Some(0 | 1)) && !ran.events(step).is_empty(), "{}", ran.text);
+    assert!(!ran.text.contains("trying again") && !ran.text.contains(" answered "), "{}", ran.text);
+
+    let doctor = den.foxden(&["llm-doctor", "--json"]).exits(0);
+    assert_eq!((&doctor.row("window")["value"], &doctor.row("template")["status"]), (&json!(2048.0), &json!("ok")));
+    assert!(doctor.row("decode")["value"].as_f64() > Some(0.0) && doctor.row("tool calling")["fix"].is_string());
+
+    den.configure(&format!("endpoint = \"{address}\"\ncontext_length = 2048\n[agent]\nstyle = \"tools\""));
+    let ran = den.foxden(&["--json", "run", &" hello".repeat(3000)]).exits(1).says("larger context");
+    assert!(ran.events("replied").is_empty());
+    doctor.row("cache")
+}
+
 #[tokio::test]
 async fn llama_server_answers_caches_and_refuses_an_oversized_prompt() {
     let Some((model, port)) = prepare("llama-server") else { return };
-    let flags = ["--offline", "-np", "2", "-c", "2048", "-t", "1", "--port", &port.to_string(), "-m", &model];
+    let flags = ["--offline", "-np", "2", "-c", "4096", "-t", "1", "--port", &port.to_string(), "-m", &model];
     let (mut server, address) = (Running::start(Command::new("llama-server").args(flags)), format!("127.0.0.1:{port}"));
     server.listening(&address).await;
     let backend = Backend::connect(&address, &Config::default()).await.unwrap();
     let info = backend.info();
-    assert_eq!((info.server, info.slots, info.cache_tokens, info.pin_slots), ("llama.cpp", Some(2), Some(2048), true));
+    assert_eq!((info.server, info.slots, info.cache_tokens, info.pin_slots), ("llama.cpp", Some(2), Some(4096), true));
     exercise(&backend).await;
 
     for prefill in ["```python\ndef add(a, b):", "```python\ndef add(a, b):\n    c = a + b\n"] {
@@ -89,11 +120,14 @@ async fn llama_server_answers_caches_and_refuses_an_oversized_prompt() {
         );
     }
 
-    let mut request = Request { slot: Some(1), max_tokens: Some(2), tools: [].into(), ..request() };
+    let mut request = Request { slot: Some(1), max_tokens: Some(2), ..asking("Name a river.") };
     let mut progress = false;
     let first = backend.chat(&request, &mut |delta| progress |= matches!(delta, Delta::Prefill { .. })).await.unwrap();
     request.messages.extend([Message::Assistant(first.clone()), Message::user("Go on.")]);
     assert!(progress && ask(&backend, &request).await.unwrap().usage.cached >= Some(first.usage.prompt));
+
+    let cache = drive(&address, "[agent]\nmax_iterations = 1", "sampled");
+    assert_eq!(cache["status"], "ok", "{cache}");
 }
 
 #[tokio::test]
@@ -116,9 +150,49 @@ async fn ollama_answers_and_refuses_an_oversized_prompt() {
     assert!(ollama(&["create", "small"]).output().unwrap().status.success());
 
     assert!(
-        Backend::connect(&address, &with_model("absent")).await.unwrap_err().message.contains("ollama pull absent")
+        Backend::connect(&address, &Config { model: Some("absent".into()), ..Config::default() })
+            .await
+            .unwrap_err()
+            .message
+            .contains("ollama pull absent")
     );
-    let backend = Backend::find(&addresses, &Config { context_length: Some(1024), ..Config::default() }).await.unwrap();
+    let backend = Backend::find(&addresses, &Config { context_length: Some(2048), ..Config::default() }).await.unwrap();
     assert_eq!((backend.info().server, &*backend.info().model), ("Ollama", "small:latest"));
     exercise(&backend).await;
+    let settings = "context_length = 2048\nslots = 1\nmax_tokens = 8\n[agent]\nmax_iterations = 2\nstyle = \"tools\"";
+    drive(&address, settings, "replied");
+}
+
+#[test]
+fn foxden_starts_restarts_and_stops_its_own_llama_server() {
+    let Some((model, _)) = prepare("llama-server") else { return };
+    let den = Den::folder(&[]);
+    den.write_home("server", "#!/bin/sh\necho $$ >>\"$0.pids\"\nexec llama-server \"$@\"\n");
+    let program = den.home.join("server");
+    std::fs::set_permissions(&program, PermissionsExt::from_mode(0o700)).unwrap();
+    let model = std::path::absolute(model).unwrap();
+    den.configure(&format!(
+        "max_tokens = 4\n[agent]\nstyle = \"tools\"\nmax_iterations = 1\n[engine]\ndiscover = []\n\
+         program = {program:?}\nmodel = {model:?}\nargs = [\"-t\", \"1\", \"-np\", \"1\", \"-c\", \"2048\"]"
+    ));
+    let latest = || {
+        let pids = std::fs::read_to_string(den.home.join("server.pids")).unwrap();
+        Pid::from_raw(pids.lines().last().unwrap().parse().unwrap()).unwrap()
+    };
+    let mut foxden = Running(den.command(&["--json", "run", "Say hello"]).process_group(0).spawn().unwrap());
+    let (mut killed, mut kinds) = (None, Vec::new());
+    for line in BufReader::new(foxden.0.stdout.take().unwrap()).lines() {
+        let kind = serde_json::from_str::<Value>(&line.unwrap()).unwrap()["type"].take();
+        if kind == "connected" && killed.is_none() {
+            kill_process(*killed.insert(latest()), Signal::KILL).unwrap();
+        }
+        kinds.push(kind);
+    }
+    let since_restart: Vec<_> = kinds.iter().skip_while(|kind| *kind != "restarted").collect();
+    assert!(since_restart.contains(&&json!("replied")) && killed != Some(latest()), "{kinds:?}");
+    // A process that has ended may be listed until something reaps it.
+    eventually("the server has stopped", || {
+        let ps = Command::new("ps").args(["-o", "stat=", "-p", &latest().as_raw_nonzero().to_string()]).output();
+        matches!(ps.unwrap().stdout.trim_ascii().first(), None | Some(b'Z'))
+    });
 }
