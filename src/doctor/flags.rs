@@ -24,14 +24,14 @@ const FLAGS: &[(&str, [&str; 5])] = &[
     ]),
     ("vLLM", [
         "--max-model-len {window}",
-        "--max-num-seqs {agents}, or more",
+        "leave out --max-num-seqs, or set it to {agents} or more",
         "--enable-prefix-caching",
         "--enable-prompt-tokens-details",
         "--enable-auto-tool-choice --tool-call-parser PARSER (hermes, qwen3_coder, ... as the model's card says)",
     ]),
     ("SGLang", [
         "--context-length {window}",
-        "--max-running-requests {agents}, or more",
+        "leave out --max-running-requests, or set it to {agents} or more",
         "leave out --disable-radix-cache",
         "--enable-cache-report",
         "--tool-call-parser PARSER (as the model's card says)",

@@ -56,6 +56,13 @@ fn a_reply_that_is_cut_off_or_only_reasons_runs_nothing_and_is_not_done() {
 }
 
 #[test]
+fn two_calls_that_take_turns_are_warned_of_and_then_stopped() {
+    let model = Model::new(|request| call("file_read", json!({"path": CALC[request.step % 2].0})));
+    Den::folder(&CALC).with(&model, &["run", "Fix add"]).exits(1).says("kept repeating calls");
+    assert_eq!(model.told("coder").matches("you are in a loop").count(), 1);
+}
+
+#[test]
 fn a_reply_is_capped_unless_the_last_one_was_cut_off_at_work() {
     let thinking = Reply { finish: Some("length"), ..delta(json!({"reasoning": "Let me see."})) };
     let replies = [Reply { finish: Some("length"), ..say("And so on") }, thinking, done()];
