@@ -1,6 +1,6 @@
 //! What an agent remembers: for the rest of its task, and for the project's later runs.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -13,6 +13,7 @@ pub const WORKING_MEMORY: &str = "working_memory";
 
 /// Replace your notes on this task (plan, hypothesis, open questions, facts). They are kept when history is shortened
 #[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub struct Notes {
     plan: Option<String>,
     hypothesis: Option<String>,
@@ -27,6 +28,7 @@ impl Tool for Notes {
             [("Plan", self.plan), ("Hypothesis", self.hypothesis), ("Open questions", questions), ("Facts", facts)];
         let notes: String =
             parts.into_iter().filter_map(|(title, text)| Some(format!("\n{title}: {}", text?))).collect();
+        ensure!(!notes.is_empty(), "give a `plan` or a `hypothesis`, or a list of `questions` or `facts`");
         Ok(format!("Your working memory:{notes}"))
     }
 }

@@ -78,11 +78,14 @@ fn arguments_of_the_wrong_type_are_converted_or_named() {
             call("shell_exec", json!({"command": "true", "timeout_secs": "soon"})),
             call("file_write", json!({"path": "b"})),
             call("open_file", json!({"path": "b"})),
+            call("working_memory", json!({"notes": "b is next"})),
+            call("working_memory", json!({})),
         ],
     );
     assert_eq!(told[2], "{\"port\":2}\n[exit 0]");
+    let named = ["timeout_secs", "content", "file_read", "hypothesis", "hypothesis"];
     assert!(
-        told[3].contains("timeout_secs") && told[4].contains("content") && told[5].contains("file_read"),
+        told[3..].iter().zip(named).all(|(told, name)| told.starts_with("Error") && told.contains(name)),
         "{told:?}"
     );
 }
