@@ -43,7 +43,7 @@ fn prepare(program: &str) -> Option<(String, u16)> {
         let needs = format!("needs {program} on PATH and a model in FOXDEN_TEST_GGUF");
         assert_ne!(std::env::var("CI").as_deref(), Ok("true"), "{needs}");
         // Written past the test harness, which hides what a passing test prints.
-        writeln!(std::io::stderr(), "SKIPPED: a test {needs}").unwrap();
+        std::io::stderr().write_all(format!("SKIPPED: a test {needs}\n").as_bytes()).unwrap();
         return None;
     };
     Some((model, std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()))
