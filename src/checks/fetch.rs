@@ -1,13 +1,21 @@
 //! Fetches missing dependencies, since checks have no network. Nothing that the project supplies runs while it is on.
 
-use std::path::Path;
-use std::time::Duration;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use dashmap::DashMap;
 
 use super::run::{Litter, clip};
 use super::{detect, python};
 use crate::safety::{Job, Sandbox};
 
 const TIMEOUT: Duration = Duration::from_secs(15 * 60);
+
+/// Package managers retry for a long time when offline, so after that they are left alone for this long.
+const OFFLINE_PAUSE: Duration = Duration::from_secs(5 * 60);
+/// When each ecosystem of each project last found no network.
+static OFFLINE: LazyLock<DashMap<(PathBuf, &str), Instant>> = LazyLock::new(DashMap::new);
 
 /// How one ecosystem's dependencies arrive, as shell scripts that find their arguments in `"$@"`.
 struct Plan {
@@ -100,13 +108,19 @@ pub fn is_manifest(path: &str) -> bool {
 
 /// Gets the dependencies that the project at `root` lacks. Returns a warning for each ecosystem that failed.
 pub async fn fetch(sandbox: &Sandbox, root: &Path) -> Vec<String> {
-    let plans: Vec<_> = PLANS.iter().filter_map(|plan| plan(root)).collect();
+    let key = |plan: &Plan| (sandbox.visible_root().to_owned(), plan.ecosystem);
+    let is_due = |plan: &Plan| OFFLINE.get(&key(plan)).is_none_or(|since| since.elapsed() > OFFLINE_PAUSE);
+    let plans: Vec<_> = PLANS.iter().filter_map(|plan| plan(root)).filter(is_due).collect();
     if plans.is_empty() {
         return Vec::new();
     }
     let (litter, mut warnings) = (Litter::expect(sandbox).await, Vec::new());
     for plan in plans {
         if let Err(error) = plan.follow(sandbox).await {
+            let offline = re!("resolve host|name resolution|no such host|ENOTFOUND|EAI_AGAIN|etwork is unreachable");
+            if offline.is_match(&error.to_string()) {
+                OFFLINE.insert(key(&plan), Instant::now());
+            }
             let advice = "install them yourself, or the checks may fail";
             warnings.push(format!("the {} dependencies could not be fetched; {advice}:\n{error:#}", plan.ecosystem));
         }
