@@ -12,8 +12,6 @@ macro_rules! re {
     }};
 }
 
-use re;
-
 pub mod cli;
 
 pub mod doctor;

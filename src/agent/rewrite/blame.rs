@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::evidence::{Clue, Frame};
 use super::project::{File, Id, Project, is_implicit};
-use super::text::{line_start, mentions, pitfalls, regex, squash, words};
+use super::text::{line_start, mentions, pitfalls, squash, words};
 use super::{Fault, missing};
 use crate::code::{Function, syntax_errors};
 use crate::protocol::Report;
@@ -186,14 +186,13 @@ pub fn is_case(project: &Project, id: Id) -> bool {
 
 /// Whether the function's body only holds the place of one.
 pub fn is_stub(source: &str, function: &Function) -> bool {
-    let comment = regex!(r"(?m)(#|//).*$|/\*.*\*/");
-    let placeholder = regex!(
-        r#"(?xi)^[{\s]*(let\s_\s=.*\s*)*( pass | \.\.\. | raise\sNotImplemented.* | (todo|unimplemented)!.*
-        | (throw|panic|raise).*(implement|todo).* )?[};\s]*$"#
-    );
+    let comment = re!(r"(?m)(#|//).*$|/\*.*\*/");
+    let placeholder =
+        re!(r#"(?xi)^[{\s]*(let\s_\s=.*\s*)*( pass | \.\.\. | raise\sNotImplemented.* | (todo|unimplemented)!.*
+        | (throw|panic|raise).*(implement|todo).* )?[};\s]*$"#);
     let body = &source[function.body.clone()];
     let code = comment.replace_all(body, "");
-    let promised = regex!(r"(?i)todo|not implemented").is_match(body) && words(&code).count() <= 3;
+    let promised = re!(r"(?i)todo|not implemented").is_match(body) && words(&code).count() <= 3;
     promised || placeholder.is_match(&code)
 }
 
@@ -233,7 +232,7 @@ fn explain(project: &Project, goal: &str, clue: &Clue) -> Weights {
     let traced: Vec<&Frame> = clue.frames.iter().filter(own).collect();
     let broken = traced.iter().find(|frame| {
         let file = &project.files[frame.file];
-        regex!(r"(?i)syntax ?error|Indentation|delimiter|error.*: (expected|unexpected)").is_match(clue.detail)
+        re!(r"(?i)syntax ?error|Indentation|delimiter|error.*: (expected|unexpected)").is_match(clue.detail)
             && !syntax_errors(Path::new(&file.path), &file.source).is_empty()
     });
     if let Some(frame) = broken {
@@ -325,7 +324,7 @@ fn span(project: &Project, file: usize, at: usize) -> Target {
     if code.len() <= MAX_SPAN {
         return Target { file, part: Part::Span(0, code.len()) };
     }
-    let breaks = || regex!(r"\n\n+[\w#@/]").find_iter(code).map(|found| line_start(code, found.end()));
+    let breaks = || re!(r"\n\n+[\w#@/]").find_iter(code).map(|found| line_start(code, found.end()));
     let near = |offset: usize| line_start(code, code.floor_char_boundary(offset));
     let start =
         breaks().take_while(|start| *start <= at).last().unwrap_or(0).max(near(at.saturating_sub(MAX_SPAN / 2)));

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::blame::{Blame, Part, Target, is_case, is_stub};
 use super::project::{File, Id, is_implicit};
-use super::text::{clip, dedent, line_start, mentions, regex, words};
+use super::text::{clip, dedent, line_start, mentions, words};
 
 /// Budgets in bytes.
 const SURROUNDINGS: usize = 900;
@@ -102,7 +102,7 @@ pub fn examples(blame: &Blame, target: &Target) -> String {
 
 /// `self.assertEqual(a, b)` as `assert a == b`, which is shorter and which small models have seen far more of.
 pub fn plain(test: &str) -> String {
-    let call = regex!(r"(?m)self\.assert(Equal|True|False|IsNone)\((.*)\)$");
+    let call = re!(r"(?m)self\.assert(Equal|True|False|IsNone)\((.*)\)$");
     let rewritten = call.replace_all(test, |found: &regex::Captures| {
         let (arguments, mut depth, mut quote) = (&found[2], 0, None);
         let comma = arguments.char_indices().find(|&(_, c)| {
@@ -127,7 +127,7 @@ pub fn plain(test: &str) -> String {
 
 /// The goal, without the sentences that are only about other functions or about running the tests.
 pub fn goal(blame: &Blame, name: &str) -> String {
-    let chore = regex!(
+    let chore = re!(
         r"(?xi)^( look\sin\s\S+\sfirst | (please\s)?(do\snot|don't|never)\s(change|edit|modify|touch)\s(the\s|any\s)?tests?
         | (please\s)?(fix|make|get)(\s(all|the|failing|tests?|bugs?|pass|so|that|to|suite|code|them|and|make))+ )\W*$"
     );
@@ -137,8 +137,8 @@ pub fn goal(blame: &Blame, name: &str) -> String {
         };
         mentions(blame.goal, name)
             && !mentions(sentence, name)
-            && regex!(r"^\W*(\w+)").captures(sentence).is_some_and(|first| other(&first[1]))
+            && re!(r"^\W*(\w+)").captures(sentence).is_some_and(|first| other(&first[1]))
     };
-    let sentences = regex!(r"(?s).*?(\.\s+|\n|$)").find_iter(clip(blame.goal, GOAL)).map(|sentence| sentence.as_str());
+    let sentences = re!(r"(?s).*?(\.\s+|\n|$)").find_iter(clip(blame.goal, GOAL)).map(|sentence| sentence.as_str());
     sentences.filter(|sentence| !chore.is_match(sentence) && !about_others(sentence)).collect::<String>().trim().into()
 }

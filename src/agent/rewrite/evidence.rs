@@ -1,7 +1,7 @@
 //! What one failure says: which test it is, which lines it passed through, and what went wrong.
 
 use super::project::{Id, Project};
-use super::text::{clip, mentions, regex};
+use super::text::{clip, mentions};
 use crate::protocol::Report;
 
 /// A failing test, or the output of a failing check that names none.
@@ -52,8 +52,8 @@ impl<'a> Clue<'a> {
     pub fn assertion(&self, project: &Project) -> Option<&Frame<'a>> {
         let in_test = |frame: &&Frame| frame.function.map_or(project.files[frame.file].test, |id| project.is_test(id));
         // Some runners also point at the line that declares the test.
-        let declares = |frame: &&Frame| regex!(r"^\s*(test|it|describe)\b[.(]").is_match(frame.text);
-        let imports = |frame: &&Frame| regex!(r"^\s*(from|import|use) |= require\(").is_match(frame.text);
+        let declares = |frame: &&Frame| re!(r"^\s*(test|it|describe)\b[.(]").is_match(frame.text);
+        let imports = |frame: &&Frame| re!(r"^\s*(from|import|use) |= require\(").is_match(frame.text);
         self.frames
             .iter()
             .filter(in_test)
@@ -63,7 +63,7 @@ impl<'a> Clue<'a> {
 
     /// The failed assertion and its message, without the trace and the runner's decoration.
     pub fn summary(&self, project: &Project) -> String {
-        let noise = regex!(
+        let noise = re!(
             r#"(?x)^( [\W_]*$ | Traceback | File\s" | at\s | (FAIL|ERROR):\s | ---\sFAIL | ----\s | ___ | not\sok | \#\s | thread\s'
             | note: | stack\sbacktrace | [?]\s | \+\sactual | First\s(diff|extra) | Compiling | -->  | self\s= | def\s | [✖✔]
             | (duration_ms|location|failureType|type|code|name|operator|stack|generatedMessage|diff):  | error:\s\|
@@ -83,7 +83,7 @@ impl<'a> Clue<'a> {
                 lines.push(clip(line, 200));
             }
             // What follows a Python error's own line is a diff of the same values.
-            if regex!(r"^\w+Error: .*[^:]$").is_match(line) {
+            if re!(r"^\w+Error: .*[^:]$").is_match(line) {
                 break;
             }
         }
@@ -100,8 +100,8 @@ fn actual(detail: &str) -> Option<String> {
 }
 
 fn frames<'a>(project: &'a Project, detail: &str) -> Vec<Frame<'a>> {
-    let place = regex!(r#"([\w./@-]+\.\w+)(?:", line |:|\()(\d+)"#);
-    let errors = regex!(r"(?m)^warning.*\n.*").replace_all(detail, "");
+    let place = re!(r#"([\w./@-]+\.\w+)(?:", line |:|\()(\d+)"#);
+    let errors = re!(r"(?m)^warning.*\n.*").replace_all(detail, "");
     let found = place.captures_iter(&errors).take(200).filter_map(|found| {
         let path = found[1].trim_start_matches("./");
         let under = |long: &str, short: &str| long.strip_suffix(short).is_some_and(|rest| rest.ends_with('/'));

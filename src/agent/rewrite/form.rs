@@ -11,7 +11,7 @@ use super::blame::{Part, is_stub};
 use super::context::lines;
 use super::idiom::Idiom;
 use super::project::File;
-use super::text::{indent_at, indent_unit, line_start, mentions, pitfalls, regex};
+use super::text::{indent_at, indent_unit, line_start, mentions, pitfalls};
 use crate::code::Function;
 
 /// A way of asking.
@@ -126,7 +126,7 @@ impl Subject {
 
 /// The expressions of a function that could be hidden, one a line, those with the most to get wrong first.
 fn blanks(file: &File, function: &Function, hint: &Hint) -> Vec<Range<usize>> {
-    let statement = regex!(
+    let statement = re!(
         r"(?m)^[ \t]*(?:\} )?(?:(?:else if|elif|if|while|return)\b|for [^;\n]+? in\b|for\b|[^=#/\n]+? [-+*/:]?=) (.+?)(?::|;| \{)?$"
     );
     let start = function.body.start;
@@ -134,13 +134,13 @@ fn blanks(file: &File, function: &Function, hint: &Hint) -> Vec<Range<usize>> {
     let mut blanks: Vec<_> = found.filter(|value| !value.as_str().ends_with(['(', '[', '{', ','])).collect();
     blanks.sort_by_key(|value| {
         // A test that fails on the very number that a line compares with has found a boundary.
-        let on_boundary = regex!(r" [<>]=? (\d\d+|[2-9])\b")
+        let on_boundary = re!(r" [<>]=? (\d\d+|[2-9])\b")
             .captures(value.as_str())
             .is_some_and(|bound| mentions(hint.failure, &bound[1]));
         let pointed_at = hint.line == Some(line_start(&file.source, start + value.start()));
         Reverse((pointed_at, on_boundary, pitfalls(value.as_str())))
     });
     // The left side of a lone comparison is seldom the fault, and a model that must guess it often guesses wrong.
-    let given = |value: &str| regex!(r"^(\(?[\w.]+ )[<>]=? [^ ]+$").captures(value).map_or(0, |found| found[1].len());
+    let given = |value: &str| re!(r"^(\(?[\w.]+ )[<>]=? [^ ]+$").captures(value).map_or(0, |found| found[1].len());
     blanks.into_iter().map(|value| start + value.start() + given(value.as_str())..start + value.end()).collect()
 }

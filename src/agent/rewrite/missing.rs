@@ -2,11 +2,11 @@
 
 use super::blame::{Part, Target};
 use super::project::Project;
-use super::text::{mentions, regex, squash, words};
+use super::text::{mentions, squash, words};
 
 /// The functions that the errors in `detail` say do not exist. `user` is the file that wanted them.
 pub fn from_errors(project: &Project, goal: &str, detail: &str, user: Option<usize>) -> Vec<Target> {
-    let absent = regex!(
+    let absent = re!(
         r"(?x) (?: cannot\simport\sname | has\sno\sattribute | export\snamed | no\sexported\smember | cannot\sfind\sfunction
                  | method\snamed | item\snamed | unresolved\simports? | undefined: | no\sfield\sor\smethod )
                \s[`']?(?:\w+(?:::|\.))*(\w+)
@@ -17,7 +17,7 @@ pub fn from_errors(project: &Project, goal: &str, detail: &str, user: Option<usi
         // An unknown name in the project's own code is more often a slip than a function to write.
         let called =
             project.files.iter().flat_map(|file| &file.outline.functions).any(|user| user.calls.contains(name));
-        let builtin = regex!(r"'(NoneType|str|int|float|list|dict|tuple|set)' object").is_match(line);
+        let builtin = re!(r"'(NoneType|str|int|float|list|dict|tuple|set)' object").is_match(line);
         (called && !builtin).then(|| place(project, name, line, goal, user)).flatten()
     });
     found.take(8).collect()
@@ -25,7 +25,7 @@ pub fn from_errors(project: &Project, goal: &str, detail: &str, user: Option<usi
 
 /// The functions that `goal` says to add.
 pub fn from_goal(project: &Project, goal: &str) -> Vec<Target> {
-    let request = regex!(
+    let request = re!(
         r"(?xi) \b(?:add|write|implement|create|define)\s(?:(?:a|an|the|new|missing|public|helper|function|method|called|named)\s)*
           (?: `(?:\w+(?:\.|::))?(\w+)[`(] | (?:\w+(?:\.|::))?(\w+)\( | ([a-z]+_\w+|(?-i:[a-z]+[A-Z]\w+))[\s,] )"
     );
@@ -37,7 +37,7 @@ pub fn from_goal(project: &Project, goal: &str) -> Vec<Target> {
 fn place(project: &Project, name: &str, hint: &str, goal: &str, user: Option<usize>) -> Option<Target> {
     let user = user.map(|file| &project.files[file]);
     let hinted = |owner: &str| words(hint).any(|word| squash(word) == squash(owner));
-    let is_method = regex!(r"object has|method|item named|\w\.\w+ is not a").is_match(hint);
+    let is_method = re!(r"object has|method|item named|\w\.\w+ is not a").is_match(hint);
     let owners = project.ids().filter(|id| !project.is_test(*id)).filter_map(|id| {
         let owner = project.function(id).owner.as_ref()?;
         let qualified = [".", "::"].iter().any(|dot| hint.contains(&format!("{owner}{dot}{name}")));

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::idiom::Idiom;
 use super::project::File;
-use super::text::{line_start, mentions, regex, words};
+use super::text::{line_start, mentions, words};
 use crate::code::Function;
 
 /// The methods and the top-level items of `draft` that `code`, the new text of `name`, leads to and `file` lacks.
@@ -59,8 +59,7 @@ pub fn imports(file: &File, draft: &File, name: &str, code: &str) -> Vec<String>
 
 /// Whether `code` binds `name` itself: as a parameter, a variable or an import.
 fn is_local(code: &str, name: &str) -> bool {
-    let binding =
-        regex!(r"(?m)\b(?:for|let|mut|const|var|as) (\w+)|^\s*(\w+) :?= |^\s*(?:from \S+ )?(?:import|use) (.*)");
+    let binding = re!(r"(?m)\b(?:for|let|mut|const|var|as) (\w+)|^\s*(\w+) :?= |^\s*(?:from \S+ )?(?:import|use) (.*)");
     let mut bound = binding.captures_iter(code).filter_map(|found| found.iter().skip(1).flatten().next());
     let parameters =
         code.trim_start().lines().next().and_then(|line| line.split_once('(')).map_or("", |(_, rest)| rest);
@@ -78,7 +77,7 @@ pub fn with_imports(file: &File, mut source: String, imports: Vec<String>) -> St
             file.source[range.clone()].starts_with(['"', '\'']) || file.source[range.clone()].starts_with("#!")
         };
         let last = file.outline.items.iter().take_while(|item| item.import || is_doc(&item.range)).last();
-        let header = regex!(r"^(#!.*\n|//!.*\n)*").find(&source).map_or(0, |header| header.end());
+        let header = re!(r"^(#!.*\n|//!.*\n)*").find(&source).map_or(0, |header| header.end());
         match last {
             Some(item) => source.insert_str(
                 item.range.end,
@@ -91,7 +90,7 @@ pub fn with_imports(file: &File, mut source: String, imports: Vec<String>) -> St
         return source;
     }
     let used = |source: &str, package: &str| mentions(source, &format!("{package}."));
-    let import = regex!(r#"(?m)^(?:import |\t)"(?:\w+/)*(\w+)"\n"#);
+    let import = re!(r#"(?m)^(?:import |\t)"(?:\w+/)*(\w+)"\n"#);
     let pruned = import.replace_all(&source, |found: &regex::Captures| {
         if used(&file.source, &found[1]) && !used(&source, &found[1]) { String::new() } else { found[0].to_owned() }
     });

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, Path};
 
-use super::text::{mentions, regex, words};
+use super::text::{mentions, words};
 use crate::checks::is_test;
 use crate::code::{Function, Item, Language, Outline, outline};
 use crate::protocol::Report;
@@ -52,7 +52,7 @@ impl File {
 
     /// Where its inline tests start, or else its end. Found in the text, since the file may not parse.
     pub fn code_end(&self) -> usize {
-        let tests = regex!(r"(?m)^#\[cfg\(test\)\]\s*mod \w+\s*\{|^#\[test\]").find(&self.source);
+        let tests = re!(r"(?m)^#\[cfg\(test\)\]\s*mod \w+\s*\{|^#\[test\]").find(&self.source);
         tests.map_or(self.source.len(), |tests| tests.start())
     }
 }
@@ -85,7 +85,7 @@ impl Project {
             file(path, source.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
         });
         let mut files = within(read, MAX_SEARCHED);
-        let to_create: BTreeSet<&str> = (regex!(r"[\w./-]+\.\w+").find_iter(goal).map(|path| path.as_str()))
+        let to_create: BTreeSet<&str> = (re!(r"[\w./-]+\.\w+").find_iter(goal).map(|path| path.as_str()))
             .filter(|path| Path::new(path).components().all(|part| matches!(part, Component::Normal(_))))
             .filter(|path| !path.eq_ignore_ascii_case("node.js") && !files.iter().any(|file| file.path.ends_with(path)))
             .filter(|path| root.join(path).symlink_metadata().is_err() && readable(&root.join(path)))
@@ -165,7 +165,7 @@ fn nearest(mut files: Vec<File>, goal: &str, report: &Report) -> Vec<File> {
     let evidence = [goal, &report.explain(), &details.join("\n")].join("\n");
     let tests = report.failures().flat_map(|failure| words(&failure.test));
     let wanted: BTreeSet<&str> = words(goal).chain(tests).collect();
-    let definition = regex!(r"(?:def|fn|func|function|const) (?:\([^)\n]*\) )?([0-9A-Z_a-z]{5,})");
+    let definition = re!(r"(?:def|fn|func|function|const) (?:\([^)\n]*\) )?([0-9A-Z_a-z]{5,})");
     let defines = |file: &File| definition.captures_iter(&file.source).any(|found| wanted.contains(&found[1]));
     files.sort_by_cached_key(|file| (!evidence.contains(&file.path), !defines(file)));
     let seeds: Vec<File> =

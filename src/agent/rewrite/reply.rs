@@ -5,7 +5,7 @@ use std::path::Path;
 use super::ask::Ask;
 use super::blame::Part;
 use super::splice;
-use super::text::{line_start, mentions, regex};
+use super::text::{line_start, mentions};
 use crate::code::{Function, outline, syntax_errors};
 
 /// A replacement in one file, whose line ends are taken to be LF.
@@ -106,7 +106,7 @@ impl Ask {
 
     /// Whether `code` compares with a value that only a test knows, and then returns that test's expected value.
     fn hard_codes(&self, code: &str) -> bool {
-        let case = regex!(
+        let case = re!(
             r#"if \(?\w+ ===? ("[^"\n]+"|'[^'\n]+'|\[[^\]\n]+\]|[2-9]|\d\d+)\)?\s*[:{]?\s*return ("[^"\n]*"|'[^'\n]*'|\[[^\]\n]*\]|[\w.-]+);?\s"#
         );
         let known = [&self.file.source[..self.file.code_end()], &self.goal];
@@ -121,7 +121,7 @@ impl Ask {
 
 /// What lies inside code fences, closed or not, or else the whole reply.
 fn blocks(reply: &str) -> Vec<&str> {
-    let fence = regex!(r"(?m)^[ \t]*```.*\n?|```\w*[ \t]*$\n?");
+    let fence = re!(r"(?m)^[ \t]*```.*\n?|```\w*[ \t]*$\n?");
     let pieces: Vec<&str> = fence.split(reply).collect();
     if pieces.len() == 1 { pieces } else { pieces.into_iter().skip(1).step_by(2).collect() }
 }

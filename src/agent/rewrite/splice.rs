@@ -8,7 +8,7 @@ use super::idiom::Idiom;
 use super::needs;
 use super::project::File;
 use super::reply::Unusable;
-use super::text::{dedent, indent, indent_at, indent_unit, mentions, regex, reindent};
+use super::text::{dedent, indent, indent_at, indent_unit, mentions, reindent};
 use crate::code::{Function, outline, syntax_errors};
 
 /// The text of `file` once `block` has replaced `part`.
@@ -79,7 +79,7 @@ fn parses(like: &File, code: &str) -> bool {
 
 /// `block` cut before each line that starts something new at the margin.
 fn chunks(block: &str) -> impl Iterator<Item = &str> {
-    let starts: Vec<usize> = regex!(r"(?m)^[\w@#/`*]").find_iter(block).map(|start| start.start()).collect();
+    let starts: Vec<usize> = re!(r"(?m)^[\w@#/`*]").find_iter(block).map(|start| start.start()).collect();
     let ends: Vec<usize> = starts.iter().skip(1).copied().chain([block.len()]).collect();
     starts.into_iter().zip(ends).map(|(start, end)| &block[start..end])
 }
@@ -94,7 +94,7 @@ fn sound(like: &File, block: &str) -> File {
 /// The definition of `name` in `block`, with the draft that it lies in.
 fn find(file: &File, block: &str, name: &str, owner: &Option<String>) -> Result<(File, Function), Unusable> {
     let [open, close] = Idiom::of(file.language).class;
-    let declares = |line: &&str| mentions(line, name) && regex!(r"[{(]\s*$|\).*:\s*(#.*)?$|[{].*[}]$").is_match(line);
+    let declares = |line: &&str| mentions(line, name) && re!(r"[{(]\s*$|\).*:\s*(#.*)?$|[{].*[}]$").is_match(line);
     // On its own, as a method has to be when its class is cut off or left out.
     let alone = block.lines().find(declares).map(|first| {
         let rest = block.lines().skip_while(|line| *line != first).skip(1);
@@ -131,7 +131,7 @@ fn moved(file: &File, draft: &File, function: &Function, depth: &str) -> String 
 
 /// `new` with the visibility of `old`, which models drop.
 fn qualified(old: &str, new: &str) -> String {
-    let visibility = regex!(r"^(pub(\([^)]*\))? |export )?");
+    let visibility = re!(r"^(pub(\([^)]*\))? |export )?");
     format!("{}{}", visibility.find(old).map_or("", |found| found.as_str()), visibility.replace(new, ""))
 }
 
@@ -190,7 +190,7 @@ fn addition(file: &File, draft: &File, new: &Function, owner: &Option<String>) -
 fn exported(file: &File, part: &Part, source: String) -> String {
     match part {
         Part::Missing { name, owner: None } if file.language.keyword == "function" && source.contains("exports") => {
-            match regex!(r"module\.exports = \{(\s*)").captures(&source) {
+            match re!(r"module\.exports = \{(\s*)").captures(&source) {
                 Some(list) => source.replacen(&list[0], &format!("{}{name},{}", &list[0], &list[1]), 1),
                 None => format!("{}\nmodule.exports.{name} = {name};\n", source.trim_end()),
             }
@@ -202,7 +202,7 @@ fn exported(file: &File, part: &Part, source: String) -> String {
 /// The text of `file` with `block` for the bytes in `range`, but for any tests that it echoes.
 fn span(file: &File, range: Range<usize>, block: &str) -> Result<String, Unusable> {
     let old = &file.source[range.clone()];
-    let echo = regex!(
+    let echo = re!(
         r"^(assert|print\(|console\.|def test_|class Test|#\[(cfg\()?test|mod tests|func Test|(test|it|describe)\(|if __name__)"
     );
     let is_echo = |chunk: &&str| echo.find(chunk).is_some_and(|start| !old.contains(start.as_str()));

@@ -1,7 +1,5 @@
 //! Small operations on source text that need no parser.
 
-pub(super) use crate::re as regex;
-
 fn in_word(c: char) -> bool {
     c.is_alphanumeric() || c == '_'
 }
@@ -28,7 +26,7 @@ pub fn squash(text: &str) -> String {
 /// How many operators, bounds and extremes `code` has: the things that are usually what is wrong.
 pub fn pitfalls(code: &str) -> usize {
     let pitfall =
-        regex!(r" ([<>]=?|[!=]==?|[-+*%]=?|//?|and|or|&&|\|\|) |\.\.|\b(not|[01]|min|max|end|(?i:true|false))\b");
+        re!(r" ([<>]=?|[!=]==?|[-+*%]=?|//?|and|or|&&|\|\|) |\.\.|\b(not|[01]|min|max|end|(?i:true|false))\b");
     pitfall.find_iter(code).count()
 }
 

@@ -14,7 +14,8 @@ pub use decide::MAIN;
 
 use crate::config::{Mode, Style, SwarmSettings};
 use crate::protocol::{
-    Assignment, Change, Charter, Duty, Event, FileChange, Outcome, Report, Rev, Shape, Span, Summary, Task, Verdict,
+    Assignment, Bar, Change, Charter, Duty, Event, FileChange, Outcome, Report, Rev, Shape, Span, Summary, Task,
+    Verdict,
 };
 
 /// Work for a child of the coordinator. Each ends by journaling an event that makes it unwanted.
@@ -174,7 +175,8 @@ impl Board {
 
     /// The tasks that own their files now.
     pub fn running(&self) -> impl Iterator<Item = &Task> {
-        self.cards.iter().filter(|card| card.is_running()).map(|card| &card.task)
+        // A task that must make every check pass is the only one running, so it has no scope to keep to.
+        self.cards.iter().filter(|card| card.is_running() && card.task.bar != Bar::Green).map(|card| &card.task)
     }
 
     /// The agents whose worktrees will not be needed again.
