@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::de::DeserializeOwned;
 use toml::{Table, Value};
 
+use super::settings::without_password;
 use super::{Config, Dirs, trust};
 
 /// The most agents that one run may have.
@@ -123,6 +124,9 @@ impl Project {
         let mut all = Table::try_from(journaled)?;
         merge(&mut all, self.flags.0.clone());
         let mut config = finish(all)?;
+        if self.config.endpoint.as_deref().map(without_password) == config.endpoint {
+            config.endpoint.clone_from(&self.config.endpoint);
+        }
         config.keyless &= !self.flags.0.contains_key("endpoint");
         // Today's key belongs to today's endpoint, if there is one.
         let today = self.config.endpoint.as_ref().map_or(!config.keyless, |_| self.config.endpoint == config.endpoint);

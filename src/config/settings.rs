@@ -4,13 +4,14 @@ use std::fmt;
 use std::num::NonZero;
 use std::path::PathBuf;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
-/// A run's settings. They are journaled with the run, all but the key.
+/// A run's settings. They are journaled with the run, all but the key and a password in the endpoint.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Config {
     /// The server's address or a provider's name. Unset: find a server on loopback, or start one.
+    #[serde(serialize_with = "hide_password")]
     pub endpoint: Option<String>,
     /// Unset: what the server has loaded.
     pub model: Option<String>,
@@ -70,6 +71,19 @@ pub struct BackendSettings {
     /// Use it when the others are down, and only then. A hosted backend gets no local one's work without this.
     #[serde(default)]
     pub fallback: bool,
+}
+
+fn hide_password<S: Serializer>(endpoint: &Option<String>, serializer: S) -> Result<S::Ok, S::Error> {
+    endpoint.as_deref().map(without_password).serialize(serializer)
+}
+
+pub(super) fn without_password(endpoint: &str) -> String {
+    let start = endpoint.find("://").map_or(0, |at| at + 3);
+    let login = endpoint[start..].split('/').next().and_then(|host| host.rsplit_once('@'));
+    match login.and_then(|(login, _)| Some(start + login.find(':')?..start + login.len())) {
+        Some(password) => [&endpoint[..password.start], &endpoint[password.end..]].concat(),
+        None => endpoint.into(),
+    }
 }
 
 /// A key. It cannot be printed or serialised by accident.

@@ -17,6 +17,9 @@ use crate::supervise::blocking;
 const CUT_OFF: &str = "This command was interrupted when foxden stopped, and was not run again. \
     It may have done all, part or none of its work: look, then decide whether to run it again.";
 
+/// Finds the project's Python programs, as the checks do.
+const IN_VIRTUALENV: &str =
+    r#"for venv in venv .venv; do [ -e $venv/bin/python ] && PATH="$PWD/$venv/bin:$PATH"; done"#;
 const NO_LOGIN: &str = "\nCommands get no keys or logins. If the remote needs one, ask the user to push.";
 
 /// What a role may do.
@@ -166,10 +169,11 @@ impl Call<'_> {
         let allowed = || self.gate.permit.writes.join(", ");
         ensure!(self.gate.may_write(name), "refused: the {role} role writes only its task's files and {}", allowed());
         match self.gate.commons.scopes.claim(&task.id, name) {
-            Ok(false) => {}
-            Ok(true) => {
+            // An agent in the user's tree is alone there, so its claims are no news.
+            Ok(true) if self.gate.assignment.start.is_some() => {
                 self.gate.commons.journal.record(Event::Widened { task: task.id.clone(), path: name.into() }).await
             }
+            Ok(_) => {}
             Err(owner) => bail!(
                 "refused: {name} is outside your scope and belongs to task `{owner}`, which is running now. \
                  Leave it alone, and say in your answer what it needs"
@@ -233,9 +237,12 @@ impl Call<'_> {
             gate.fetched.get_or_try_init(|| gate.commons.fetch(site)).await?;
         }
         self.begin(Effect::Command, !read_only).await?;
-        // Python trusts a cached module whose source has the same size and second, as a quick edit leaves it.
-        let env = &[("PYTHONDONTWRITEBYTECODE", "1")];
-        let job = Job { command, timeout, network, read_only, keep: self.room(), env };
+        // Python trusts a cached module whose source has the same size and second, as a quick edit leaves it. Cargo
+        // asks its registry about crates that are already fetched, unless it knows that it is offline.
+        let env = &[("PYTHONDONTWRITEBYTECODE", "1"), ("CARGO_NET_OFFLINE", if network { "false" } else { "true" })];
+        // An `ls` that was not asked about must be the system's own.
+        let script = if harmless { command.into() } else { format!("{IN_VIRTUALENV}; {command}") };
+        let job = Job { command: &script, timeout, network, read_only, keep: self.room(), env };
         let mut output = checks::in_turn(command, site.sandbox.run(job)).await?;
         if pushes && !output.ok() {
             output.text += NO_LOGIN;

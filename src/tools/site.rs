@@ -64,6 +64,8 @@ impl Commons {
             return Ok(Report::default());
         }
         self.allow_own_commands().await?;
+        let stand_in = self.stand_in_for(site).await?;
+        let site = stand_in.as_ref().unwrap_or(site);
         self.fetch(site).await?;
         // This is also when a worktree notices that the user has built meanwhile, which outdates its shared outputs.
         match blocking(|| site.worktree.as_ref().map(Worktree::snapshot).transpose())? {
@@ -84,6 +86,18 @@ impl Commons {
             result.passed = result.passed.iter().map(|test| self.masker.mask(test).into()).collect();
         }
         Ok(report)
+    }
+
+    /// A worktree to check in place of the user's tree, for as long as they have approved no change to that.
+    async fn stand_in_for(&self, site: &Site) -> Result<Option<Site>> {
+        let touched = || self.journal.read(&mut 0).iter().any(|entry| matches!(entry.event, Event::Touched { .. }));
+        if site.worktree.is_some() || self.config().mode != Mode::Normal || touched() {
+            return Ok(None);
+        }
+        let rev = blocking(|| self.workspace.snapshot())?;
+        let site = self.worktree("unchanged", &rev).await?;
+        site.worktree.iter().try_for_each(|worktree| blocking(|| worktree.reset(&rev)))?;
+        Ok(Some(site))
     }
 
     /// Fetches the dependencies that `site` lacks, since commands have no network to do it themselves.

@@ -86,6 +86,13 @@ fn a_harmless_start_does_not_approve_the_rest() {
 }
 
 #[test]
+fn checks_cannot_change_the_users_tree_before_any_consent() {
+    let den = Den::repo(&[("a.txt", "kept")]);
+    den.with(&worker([]), &["--check", "rm a.txt", "run", "What is here?"]).exits(0);
+    assert!(den.has("a.txt") && den.worktrees().is_empty());
+}
+
+#[test]
 fn an_open_pipe_is_no_terminal_and_resume_goes_on_with_consent() {
     for shape in SHAPES {
         let (den, model) = (Den::repo(&[]), worker([write("a.txt", "x")]));

@@ -301,6 +301,22 @@ fn secrets_are_masked_everywhere_and_edits_keep_their_bytes() {
 }
 
 #[test]
+fn a_password_in_the_endpoint_is_not_recorded() {
+    let (den, model) = (Den::repo(&[]), worker([write("a.txt", "x")]));
+    den.configure(&format!("endpoint = \"{}\"", model.url.replace("://", "://me:hunter2@")));
+    den.foxden(&["run", "Work"]).exits(6);
+    den.never_shows("hunter2", &(den.foxden(&["--json", "-y", "resume"]).exits(0), model));
+}
+
+#[test]
+fn commands_use_fetched_dependencies_without_the_network() {
+    let den = Den::repo(&[]);
+    ["python", "pytest", "ls"].iter().for_each(|name| script(&den.root.join(".venv/bin").join(name), "echo own"));
+    let rows = [(sh("pytest; echo $CARGO_NET_OFFLINE"), "own\ntrue"), (sh("ls -a"), ".venv")];
+    SHAPES.iter().for_each(|shape| drop(den.expect(shape, &rows)));
+}
+
+#[test]
 fn the_audit_log_has_every_call_and_decision() {
     let den = Den::repo(&[]);
     let model = worker([read(".env"), call("no_such_tool", json!({})), sh(&format!("echo {TOKEN}")), write("a", "x")]);
