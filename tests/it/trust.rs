@@ -97,6 +97,22 @@ fn a_projects_endpoint_gets_a_key_only_once_trusted() {
     assert!(gets_key(&["run", "Work"], 6));
 }
 
+/// A request to any host but this one would go to the proxy.
+#[test]
+fn a_local_run_stays_local_even_when_its_server_fails_and_a_provider_has_a_key() {
+    let proxy = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    proxy.set_nonblocking(true).unwrap();
+    let address = format!("http://{}", proxy.local_addr().unwrap());
+    let down = Model::new(|_| Reply { error: Some((503, Value::Null)), ..done() });
+    for (model, code) in [(worker([write("a.txt", "x")]), 0), (down, 4)] {
+        let den = Den::repo(&[]);
+        let mut command = den.guarded(&model, &["-y", "multi-chat", "Work"]);
+        command.envs(["HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY"].map(|name| (name, &address)));
+        Ran::from(command.env("OPENAI_API_KEY", "hunter2").output().unwrap()).exits(code);
+        assert!(proxy.accept().is_err());
+    }
+}
+
 #[test]
 fn an_agent_cannot_give_itself_trust() {
     for inside in [None, Some("tools/foxden"), Some(".")] {
