@@ -38,7 +38,7 @@ async fn attend(mut run: Run, output: Output) -> Result<u8> {
         [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()].map(signal);
     let (mut interrupt, mut terminate, mut hang_up) = (interrupt?, terminate?, hang_up?);
     let (mut progress, mut stopping, mut code) = (Progress::new(output), false, Verdict::Aborted.exit_code());
-    let (answers, mut answered) = mpsc::unbounded_channel();
+    let ((answers, mut answered), mut asked) = (mpsc::unbounded_channel(), 0);
     loop {
         let signalled = async {
             tokio::select! { _ = interrupt.recv() => {} _ = terminate.recv() => {} _ = hang_up.recv() => {} }
@@ -49,8 +49,9 @@ async fn attend(mut run: Run, output: Output) -> Result<u8> {
                 progress.show(&entry);
                 match &entry.event {
                     Event::Asked { id, question } => {
-                        let (id, answers) = (*id, answers.clone());
-                        progress.ask(question, move |answer| drop(answers.send(Command::Answer(id, answer))));
+                        asked = *id;
+                        let answers = answers.clone();
+                        progress.ask(question, move |answer| drop(answers.send(answer)));
                     }
                     Event::Ended(summary) => code = summary.verdict.exit_code(),
                     _ => {}
@@ -58,7 +59,7 @@ async fn attend(mut run: Run, output: Output) -> Result<u8> {
             }
             Some(answer) = answered.recv() => {
                 progress.answered();
-                run.send(answer);
+                run.send(Command::Answer(asked, answer));
             }
             () = signalled => {
                 // A second signal does not wait for the run to tidy up. The journal has all that `resume` needs.

@@ -209,6 +209,11 @@ fn finish(all: Table) -> Result<Config> {
         bail!("`{name}` must be more than 0");
     }
     ensure!(config.temperature.is_none_or(|value| (0.0..=2.0).contains(&value)), "`temperature` must be from 0 to 2");
+    let has_password = config.backends.iter().any(|backend| without_password(&backend.endpoint) != backend.endpoint);
+    ensure!(
+        !has_password,
+        "an address in `[[backends]]` holds a password, which would be journaled; use `api_key_env`"
+    );
     ensure!(config.checks.iter().all(|check| !check.trim().is_empty()), "a check must be a command, not empty");
     Ok(config)
 }

@@ -161,7 +161,7 @@ fn is_key_line(line: &str) -> bool {
 }
 
 /// Whether a variable's name says that it holds a key.
-pub(super) fn names_key(name: &str) -> bool {
+pub fn names_key(name: &str) -> bool {
     const ENDINGS: [&str; 8] = ["KEY", "TOKEN", "SECRET", "SECRETS", "PASSWORD", "PASSWD", "PASSPHRASE", "CREDENTIALS"];
     const WORDS: [&str; 8] = ["PASS", "PAT", "AUTH", "AUTHORIZATION", "CREDENTIAL", "COOKIE", "DSN", "WEBHOOK"];
     let name = name.to_ascii_uppercase();

@@ -10,5 +10,5 @@ mod tests;
 
 pub use guard::{Access, Guard, Refusal, SafePath};
 pub use judge::{Verdict, judge};
-pub use mask::Masker;
+pub use mask::{Masker, names_key};
 pub use sandbox::{Exit, Job, Mount, Output, Sandbox, validate};

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use super::audit::Audit;
 use super::{Consent, Scopes, clip};
@@ -11,7 +11,7 @@ use crate::checks::Ledger;
 use crate::config::{Config, Project, read_text};
 use crate::journal::{Journal, Memory};
 use crate::protocol::Charter;
-use crate::safety::{Guard, Masker, Sandbox};
+use crate::safety::{Guard, Masker, Sandbox, names_key};
 use crate::workspace::Workspace;
 
 /// The most of `AGENTS.md` that goes into every prompt.
@@ -45,6 +45,9 @@ impl Commons {
     /// Sets up the services, touching as little of the disk as it can.
     pub fn new(project: Arc<Project>, charter: Charter, journal: Journal) -> Result<Self> {
         let (config, state) = (&project.config, project.state());
+        for name in config.backends.iter().filter_map(|backend| backend.api_key_env.as_ref()) {
+            ensure!(names_key(name), "api_key_env: end `{name}` with _KEY or _TOKEN, so that commands never get it");
+        }
         let guard = Guard::new(&project.root, &config.safety, &project.dirs)?;
         Ok(Self {
             workspace: Workspace::open(&guard, &state, &charter.run)?,

@@ -60,7 +60,8 @@ impl Progress {
         }
         let _ = self.area.clear();
         self.area.set_draw_target(ProgressDrawTarget::hidden());
-        self.held = Some(Vec::new());
+        let reading = self.held.is_some();
+        self.held.get_or_insert_default();
         let mut screen = stderr().lock();
         for line in tame(&question.detail).lines() {
             let text = style(line).for_stderr();
@@ -80,6 +81,10 @@ impl Progress {
             "{} [y, n, or say why not] ",
             style(format!("May foxden {}?", tame(&question.action))).bold().for_stderr()
         );
+        // The asker of the last question has died. The thread that waits for its answer takes this one.
+        if reading {
+            return;
+        }
         std::thread::spawn(move || {
             reply(match stdin().lines().next() {
                 Some(Ok(line)) => match line.trim().to_lowercase().as_str() {
