@@ -1,6 +1,6 @@
 //! An agent's state as a fold over the journal, and the step that it calls for. No I/O.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
 use super::watch::Watch;
@@ -64,6 +64,8 @@ pub struct State {
     pub base: Option<Rev>,
     /// What its last call did to the user's tree.
     pub touched: Option<Span>,
+    /// The files that it has written with file tools.
+    pub written: BTreeSet<String>,
     pub pending: VecDeque<ToolCall>,
     /// The effect that the first pending call has begun.
     pub begun: Option<(Effect, Option<Rev>)>,
@@ -100,6 +102,7 @@ impl State {
             notes: String::new(),
             returned: String::new(),
             touched: None,
+            written: BTreeSet::new(),
             pending: VecDeque::new(),
             begun: None,
             answer: String::new(),
@@ -167,7 +170,12 @@ impl State {
                 self.pending.extend(edit.clone());
                 self.then = if edit.is_ok() { Step::Verify } else { self.missed() };
             }
-            Event::Calling { effect, before, .. } => self.begun = Some((effect.clone(), before.clone())),
+            Event::Calling { effect, before, .. } => {
+                if let Effect::Write(files) = effect {
+                    self.written.extend(files.keys().cloned());
+                }
+                self.begun = Some((effect.clone(), before.clone()));
+            }
             Event::Touched { span, .. } => {
                 self.base.get_or_insert_with(|| span.before.clone());
                 self.touched = Some(span.clone());

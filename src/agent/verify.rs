@@ -1,5 +1,7 @@
 //! Only the harness says done: runs the checks on an agent's work, and holds them against its task's bar.
 
+use std::path::Path;
+
 use anyhow::Result;
 
 use super::drive::Agent;
@@ -70,9 +72,18 @@ impl Agent {
     pub(super) async fn verify(&self) -> Result<Event> {
         let (commons, state, site) = (&self.crew.commons, &self.state, self.gate.site().await?);
         let (goal, task, workspace) = (&commons.charter.goal, &state.assignment.task, &commons.workspace);
-        let rev = match &site.worktree {
-            Some(worktree) => Some(blocking(|| worktree.snapshot())?),
-            None => state.touched.as_ref().map(|span| span.after.clone()),
+        let rev = match (&site.worktree, &state.base) {
+            (Some(worktree), Some(base)) => {
+                let meant = |path: &str| state.written.contains(path) || task.files.iter().any(|file| file == path);
+                blocking(|| commons.sweep(site, |path| Ok(meant(path) || workspace.read(base, path)?.is_some())))?;
+                let rev = blocking(|| worktree.snapshot())?;
+                if let Some(objection) = blocking(|| self.undeliverable(worktree.path(), &rev))? {
+                    let (report, objection) = (Report::default(), Some(objection));
+                    return Ok(Event::Checked { agent: self.id(), rev: Some(rev), report, objection });
+                }
+                Some(rev)
+            }
+            _ => state.touched.as_ref().map(|span| span.after.clone()),
         };
         let files = match (&state.base, &rev) {
             (Some(base), Some(rev)) => blocking(|| self.texts(base, rev))?,
@@ -133,6 +144,17 @@ impl Agent {
         }
         change.span = (!files.is_empty()).then_some(Span { before, after });
         Ok(change)
+    }
+
+    /// An objection to the files that the agent wrote under `root` and that its snapshot `rev` leaves out.
+    fn undeliverable(&self, root: &Path, rev: &Rev) -> Result<Option<String>> {
+        let mut lost = Vec::new();
+        for path in self.state.written.iter().filter(|path| root.join(path).is_file()) {
+            lost.extend(self.crew.commons.workspace.read(rev, path)?.is_none().then_some(path.as_str()));
+        }
+        let advice =
+            "Ignored files never reach the user: delete them, or change .gitignore if they belong in the project";
+        Ok((!lost.is_empty()).then(|| format!("Git ignores {}. {advice}.", lost.join(", "))))
     }
 
     fn texts(&self, base: &Rev, rev: &Rev) -> Result<Vec<Texts>> {

@@ -17,7 +17,9 @@ pub struct Watch {
     pub worked: Duration,
     tokens: u64,
     recent: VecDeque<u64>,
-    /// Calls in a row that were made before, with the same result.
+    /// Whether the latest step has yet to count. A batch of calls counts once, so that the warning comes first.
+    uncounted: bool,
+    /// Steps in a row whose calls were made before, with the same result.
     repeats: u64,
     failures: u64,
     warned: [bool; 5],
@@ -35,6 +37,7 @@ struct Gauge {
 impl Watch {
     pub fn replied(&mut self, usage: Usage) {
         self.steps += 1;
+        self.uncounted = true;
         self.tokens += usage.prompt.saturating_sub(usage.cached.unwrap_or(0)) + usage.completion;
     }
 
@@ -45,9 +48,9 @@ impl Watch {
         let is_timing =
             |word: &&str| word.contains('.') && word.trim_start_matches('(').starts_with(|c: char| c.is_ascii_digit());
         result.text.split_whitespace().filter(|word| !is_timing(word)).for_each(|word| word.hash(&mut hasher));
-        let print = hasher.finish();
-        self.repeats = if self.recent.contains(&print) { self.repeats + 1 } else { 0 };
-        self.failures = if result.failed { self.failures + 1 } else { 0 };
+        let (print, step) = (hasher.finish(), u64::from(std::mem::take(&mut self.uncounted)));
+        self.repeats = if self.recent.contains(&print) { self.repeats + step } else { 0 };
+        self.failures = if result.failed { self.failures + step } else { 0 };
         self.recent.push_front(print);
         self.recent.truncate(MEMORY);
     }
@@ -87,7 +90,7 @@ impl Watch {
                 warn_at: 10,
                 limit: 18,
                 warning: "Warning: your calls keep failing. Read the errors and change course, or you will be stopped.",
-                stop: |limit| Stop::Stalled(format!("{limit} calls in a row failed")),
+                stop: |limit| Stop::Stalled(format!("the calls of {limit} steps in a row failed")),
             },
             budget(
                 self.steps,
@@ -124,6 +127,7 @@ mod tests {
         let (mut watch, mut warnings) = (Watch::default(), Vec::new());
         for (number, (name, text)) in (1..).zip(calls.take(60)) {
             let call = ToolCall { id: number.to_string(), name, arguments: Default::default() };
+            watch.replied(Usage::default());
             watch.called(&call, &ToolResult { text, ..ToolResult::default() });
             match watch.concern(&AgentSettings::default()) {
                 Err(_) => return (warnings, Some(number)),

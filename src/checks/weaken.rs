@@ -148,7 +148,11 @@ pub fn weakened(changes: &[Edited], baseline: &Report) -> Vec<Weakening> {
             let used = !is_new_makefile || baseline.0.iter().any(|result| result.command.contains("make"));
             used && name.is_match(file) && parts(before.text) != parts(after.text)
         };
-        let is_script = change.before.is_some() && before.tests().next().is_none() && runs(baseline, path);
+        // A check that names no failing test may reach any test script, through `npm test` or `make`.
+        let opaque = baseline.0.iter().any(|result| !result.ok && result.failures.is_empty());
+        let is_script = change.before.is_some()
+            && before.tests().next().is_none()
+            && (runs(baseline, path) || opaque && is_judge(path) && guts(before.text, after.text));
         if (is_script && before.lines(before.text).concat() != after.lines(after.text).concat())
             || (!baseline.ok() && settings().iter().any(differs))
         {
@@ -177,15 +181,26 @@ fn suspects(baseline: &Report) -> impl Fn(&str) -> bool {
 }
 
 /// Whether `path` is a script that judges the tree. `python app.py` runs the very code that a task is about.
+fn is_judge(path: &str) -> bool {
+    is_test(path) || re!(r"(?i)(^|[/_.-])(run_?tests?|tests?|checks?|verify|ci)([_.-][^/]*)?$").is_match(path)
+}
+
+/// Whether a script has lost a line, other than an import or a comment, or has gained a way out.
+fn guts(before: &str, after: &str) -> bool {
+    let (kept, exits) = (after.lines().map(str::trim).collect::<HashSet<_>>(), re!(r"exit"));
+    let matters = |line: &&str| !re!(r"^($|#|//|import |from |use )|require\(").is_match(line);
+    before.lines().map(str::trim).filter(matters).any(|line| !kept.contains(line))
+        || exits.find_iter(after).count() > exits.find_iter(before).count()
+}
+
+/// Whether a check of `baseline` runs the script at `path`.
 fn runs(baseline: &Report, path: &str) -> bool {
-    let is_judge =
-        is_test(path) || re!(r"(?i)(^|[/_.-])(run_?tests?|tests?|checks?|verify|ci)([_.-][^/]*)?$").is_match(path);
     let names = |text: &str| {
         text.split(|c: char| c.is_whitespace() || ";&|()'\"".contains(c))
             .any(|word| word.trim_start_matches("./") == path)
     };
     let fails = |test: &str| is_test(path) && test.strip_suffix(crate::protocol::Failure::SUITE) == Some(path);
-    is_judge
+    is_judge(path)
         && baseline
             .0
             .iter()

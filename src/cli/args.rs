@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use clap::{Parser, Subcommand, ValueEnum};
+use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
 
 use crate::config::{Layer, Mode, variable};
 use crate::journal::MemoryKind;
@@ -151,6 +151,19 @@ pub enum MemoryAction {
 }
 
 impl Args {
+    /// Parses the program's arguments, and exits if they are wrong.
+    pub fn read() -> Self {
+        let mut args = Self::parse();
+        if !args.check.is_empty() {
+            // clap lets a global list after the command replace the one before it, which would drop a check.
+            let leading = Self::command().mut_arg("check", |arg| arg.global(false)).ignore_errors(true).get_matches();
+            let mut checks: Vec<String> = leading.get_many("check").into_iter().flatten().cloned().collect();
+            checks.retain(|check| !args.check.contains(check));
+            args.check.splice(..0, checks);
+        }
+        args
+    }
+
     /// The settings that the flags make.
     pub fn settings(&self, action: &Action) -> Layer {
         let mut layer = Layer::default();

@@ -10,7 +10,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use args::{Action, Args};
-use clap::{CommandFactory, Parser};
+use clap::CommandFactory;
 
 use crate::config::{Dirs, Project, variable};
 use crate::protocol::{Halt, Shape};
@@ -21,7 +21,7 @@ const USAGE: u8 = 2;
 
 /// Runs the program.
 pub fn main() -> ExitCode {
-    let args = Args::parse();
+    let args = Args::read();
     // Supervisors report a panic as a restart; the default report would only tear the display.
     if variable("DEBUG").is_none() {
         let report = std::panic::take_hook();
@@ -53,7 +53,10 @@ async fn dispatch(mut args: Args, output: Output) -> Result<u8> {
         (Some(_), Some(_)) => anyhow::bail!("-p is short for `run`, so it cannot go with another command"),
         (Some(task), None) => Action::Run { task },
         (None, Some(action)) => action,
-        (None, None) => return Ok(Args::command().print_help().map(|()| USAGE)?),
+        (None, None) => {
+            output.warn(&Args::command().render_help().to_string());
+            return Ok(USAGE);
+        }
     };
     let dirs = Dirs::locate()?;
     let project = match Project::load(&args.directory, dirs.clone(), args.config.as_deref(), args.settings(&action)) {

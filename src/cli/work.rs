@@ -27,7 +27,8 @@ pub async fn resume(project: Project, id: Option<&str>, output: Output) -> Resul
     let record = Store::open(&project.state())?.find(id)?;
     if let Some(summary) = record.summary.filter(|summary| !summary.verdict.resumable()) {
         output.warn(&format!("Run {} has already ended; there is nothing to resume.", summary.run));
-        output.summary(&summary)?;
+        // A closed pipe must not turn a failed run into exit 0.
+        let _ = output.summary(&summary);
         return Ok(summary.verdict.exit_code());
     }
     attend(Run::resume(project, &record.charter.run).await?, output).await

@@ -26,11 +26,11 @@ pub struct Task {
     #[schemars(description = "")]
     pub goal: String,
     /// The files, folders or globs that it owns while it runs.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "list_or_null")]
     #[schemars(description = "")]
     pub files: Vec<String>,
     /// The tasks that must land first.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "list_or_null")]
     #[schemars(description = "")]
     pub depends_on: Vec<String>,
     /// A command that must pass, on top of the run's checks.
@@ -41,6 +41,10 @@ pub struct Task {
     #[serde(default)]
     #[schemars(skip)]
     pub bar: Bar,
+}
+
+fn list_or_null<'de, D: serde::Deserializer<'de>>(list: D) -> Result<Vec<String>, D::Error> {
+    Option::deserialize(list).map(Option::unwrap_or_default)
 }
 
 /// What the run's checks must show before a task's change is accepted.

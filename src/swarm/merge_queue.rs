@@ -17,6 +17,11 @@ use crate::workspace::Delivery;
 /// The merge queue's name, and its worktree's.
 pub const NAME: &str = "merge-queue";
 
+const TOGETHER: &str = "Your change passed alone, but fails together with work that landed meanwhile. \
+    Your files now hold both; make them work together.";
+const UNCLEAN: &str = "Your change passed in your worktree, but fails in a clean one. \
+    It may rest on files that git ignores, which never reach the user.";
+
 /// Does one chore and journals what came of it.
 pub async fn work(commons: &Commons, chore: Chore) -> Result<()> {
     failpoint("merge");
@@ -83,14 +88,10 @@ impl Queue<'_> {
     /// Lands all of `batch`, or gives the reason why not with the merged tree.
     async fn try_landing(&mut self, batch: &[Candidate]) -> Result<Result<(), (String, Rev)>> {
         let (commons, mut rev, mut landings) = (self.commons, self.tip.rev.clone(), Vec::new());
-        // What is known of `rev` already, so that no tree is checked twice.
-        let mut report = self.tip.report.clone();
         for candidate in batch {
             match candidate.span() {
                 None => {}
-                Some(span) if span.before == rev => {
-                    (rev, report) = (span.after.clone(), candidate.change.report.clone())
-                }
+                Some(span) if span.before == rev => rev = span.after.clone(),
                 Some(span) => {
                     let merged = blocking(|| commons.workspace.merge(&span.before, &rev, &span.after))?;
                     if !merged.conflicts.is_empty() {
@@ -101,23 +102,24 @@ impl Queue<'_> {
                         );
                         return Ok(Err((reason, merged.rev)));
                     }
-                    (rev, report) = (merged.rev, Report::default());
+                    rev = merged.rev;
                 }
             }
             landings.push((candidate.task.id.clone(), rev.clone()));
         }
         let tasks: Vec<Task> = batch.iter().map(|candidate| candidate.task.clone()).collect();
+        let mut report = if rev == self.tip.rev { self.tip.report.clone() } else { Report::default() };
         let mut unknown = checks_for(commons, self.landed.iter().chain(&tasks));
         unknown.retain(|check| report.0.iter().all(|result| result.command != check.command));
         report.0.extend(check(commons, &rev, &unknown).await?.0);
         if let Some(objection) =
             tasks.iter().find_map(|task| objection(&commons.charter.goal, task, &report, &self.tip.report))
         {
-            let reason = format!(
-                "Your change passed alone, but fails together with work that landed meanwhile. Your files now hold \
-                 both; make them work together.\n{objection}"
-            );
-            return Ok(Err((reason, rev)));
+            let why = match batch[0].span() {
+                Some(span) if span.before == self.tip.rev => UNCLEAN,
+                _ => TOGETHER,
+            };
+            return Ok(Err((format!("{why}\n{objection}"), rev)));
         }
         failpoint("merge");
         commons.journal.record(Event::Landed { landings, report: report.clone() }).await;
@@ -134,9 +136,10 @@ async fn deliver(
     landings: &[(Rev, String)],
     withheld: Option<String>,
 ) -> Result<Event> {
-    let (workspace, Tip { rev, mut report }) = (&commons.workspace, tip);
+    let (workspace, Tip { rev, report }) = (&commons.workspace, tip);
     let files = blocking(|| workspace.changes(&base, &rev))?;
     if files.is_empty() {
+        let report = final_report(commons, &rev, report).await?;
         return Ok(Event::Delivered { branch: None, files, report, withheld: None });
     }
     let published = blocking(|| workspace.publish(&base, landings));
@@ -173,10 +176,12 @@ async fn deliver(
     if commons.journal.read(&mut 0).iter().all(|entry| entry.event != touched) {
         commons.journal.record(touched).await;
     }
-    // Exit 0 speaks of the tree that the user has, which holds whatever they edited meanwhile.
-    let now = blocking(|| workspace.snapshot())?;
-    if !blocking(|| workspace.same(&rev, &now))? {
-        report = check(commons, &now, &checks_for(commons, [])).await?;
-    }
-    Ok(Event::Delivered { branch, files, report, withheld: None })
+    Ok(Event::Delivered { branch, files, report: final_report(commons, &rev, report).await?, withheld: None })
+}
+
+/// Exit 0 speaks of the tree that the user has, which is `rev`, with its `report`, only if they edited nothing meanwhile.
+async fn final_report(commons: &Commons, rev: &Rev, report: Report) -> Result<Report> {
+    let now = blocking(|| commons.workspace.snapshot())?;
+    let same = blocking(|| commons.workspace.same(rev, &now))?;
+    if same { Ok(report) } else { check(commons, &now, &checks_for(commons, [])).await }
 }

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
+use dashmap::DashSet;
 
 use super::audit::Audit;
 use super::{Consent, Scopes, clip};
@@ -39,6 +40,8 @@ pub struct Commons {
     pub(super) sandbox: Sandbox,
     pub(super) audit: Audit,
     pub(super) ledger: Ledger,
+    /// The files that checks have been seen to create, such as object files that git does not ignore.
+    pub(super) check_outputs: DashSet<String>,
 }
 
 impl Commons {
@@ -58,6 +61,7 @@ impl Commons {
             scopes: Scopes::default(),
             audit: Audit::new(&state, &charter.run),
             ledger: Ledger::default(),
+            check_outputs: DashSet::new(),
             guard,
             charter,
             journal,

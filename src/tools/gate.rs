@@ -80,10 +80,11 @@ impl Gate {
     /// Where the agent works. A worktree is made when first needed: most judges never need theirs.
     pub async fn site(&self) -> Result<&Site> {
         let open = || async {
-            match &self.assignment.start {
-                Some(start) => self.commons.worktree(&self.assignment.agent, start).await,
-                None => Ok(self.commons.home()),
-            }
+            let Assignment { agent, start: Some(start), .. } = &self.assignment else { return Ok(self.commons.home()) };
+            let ran_commands = self.commons.journal.read(&mut 0).iter().any(|entry| {
+                matches!(&entry.event, Event::Calling { agent: caller, effect: Effect::Command, .. } if caller == agent)
+            });
+            Ok(Site { stirred: ran_commands.into(), ..self.commons.worktree(agent, start).await? })
         };
         self.site.get_or_try_init(open).await
     }

@@ -9,7 +9,7 @@ use super::Commons;
 use crate::checks;
 use crate::config::Mode;
 use crate::protocol::{Check, Event, Halt, Report, Rev, Span, Verdict};
-use crate::safety::{Guard, Job, Sandbox};
+use crate::safety::{Access, Guard, Job, Sandbox};
 use crate::supervise::blocking;
 use crate::workspace::Worktree;
 
@@ -23,7 +23,7 @@ pub struct Site {
     /// Its worktree, unless it is the user's own tree.
     pub worktree: Option<Worktree>,
     pub(super) sandbox: Sandbox,
-    /// Whether a command may have changed ignored files since the last check.
+    /// Whether a command has run that may have changed ignored files.
     pub(super) stirred: AtomicBool,
 }
 
@@ -67,13 +67,62 @@ impl Commons {
         let stand_in = self.stand_in_for(site).await?;
         let site = stand_in.as_ref().unwrap_or(site);
         self.fetch(site).await?;
+        let Some(worktree) = &site.worktree else { return self.run_in_place(site, checks).await };
         // This is also when a worktree notices that the user has built meanwhile, which outdates its shared outputs.
-        match blocking(|| site.worktree.as_ref().map(Worktree::snapshot).transpose())? {
-            Some(tree) => {
-                self.ledger.report(&tree, checks, site.stirred.swap(false, Relaxed), self.run(site, checks)).await
-            }
-            None => self.run(site, checks).await,
+        let tree = blocking(|| worktree.snapshot())?;
+        let run = async {
+            let report = self.run(site, checks).await?;
+            blocking(|| self.tidy(worktree, &tree))?;
+            Ok(report)
+        };
+        // What a command left in ignored files is never delivered, so a report that may rest on it is not shared.
+        let stirred = site.stirred.load(Relaxed);
+        if stirred && blocking(|| worktree.has_hidden_files())? {
+            run.await
+        } else {
+            self.ledger.report(&tree, checks, stirred, run).await
         }
+    }
+
+    /// Takes back what the checks wrote in a worktree that was `tree`, and learns which files they create.
+    fn tidy(&self, worktree: &Worktree, tree: &Rev) -> Result<()> {
+        let written = self.workspace.changes(tree, &worktree.snapshot()?)?;
+        for file in &written {
+            if self.workspace.read(tree, &file.path)?.is_none() {
+                self.check_outputs.insert(file.path.clone());
+            }
+        }
+        if written.is_empty() { Ok(()) } else { worktree.reset(tree) }
+    }
+
+    /// Deletes from `site` the files that checks are known to create, except those to `keep`.
+    pub fn sweep(&self, site: &Site, keep: impl Fn(&str) -> Result<bool>) -> Result<()> {
+        for path in self.check_outputs.iter().map(|path| path.clone()).collect::<Vec<_>>() {
+            let file = site.guard.resolve(&path, Access::Write).ok().filter(|file| file.relative() == path);
+            if let Some(file) = file.filter(|file| file.absolute().is_file())
+                && !keep(&path)?
+            {
+                std::fs::remove_file(file.absolute())?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Runs checks in the user's tree. Once the run has changed that, what they write is its to undo as well.
+    async fn run_in_place(&self, site: &Site, checks: &[Check]) -> Result<Report> {
+        let before = blocking(|| self.has_touched().then(|| self.workspace.snapshot()).transpose())?;
+        let report = self.run(site, checks).await?;
+        if let Some(before) = before {
+            let span = Span { before, after: blocking(|| self.workspace.snapshot())? };
+            if span.before != span.after {
+                self.journal.record(Event::Touched { agent: None, span }).await;
+            }
+        }
+        Ok(report)
+    }
+
+    fn has_touched(&self) -> bool {
+        self.journal.read(&mut 0).iter().any(|entry| matches!(entry.event, Event::Touched { .. }))
     }
 
     async fn run(&self, site: &Site, checks: &[Check]) -> Result<Report> {
@@ -90,8 +139,7 @@ impl Commons {
 
     /// A worktree to check in place of the user's tree, for as long as they have approved no change to that.
     async fn stand_in_for(&self, site: &Site) -> Result<Option<Site>> {
-        let touched = || self.journal.read(&mut 0).iter().any(|entry| matches!(entry.event, Event::Touched { .. }));
-        if site.worktree.is_some() || self.config().mode != Mode::Normal || touched() {
+        if site.worktree.is_some() || self.config().mode != Mode::Normal || self.has_touched() {
             return Ok(None);
         }
         let rev = blocking(|| self.workspace.snapshot())?;

@@ -13,7 +13,7 @@ use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 
 use super::disk::{self, FILE_BYTES, Owner};
-use super::scan::{Found, LITTER, Scan, vouch};
+use super::scan::{Class, Found, LITTER, Scan, vouch};
 use super::store::{CACHES, Files, Paths, SHARED, State, Store, changes, covers};
 use super::warm::{Seeder, Seeds, built_at};
 use super::{LARGE, Workspace, file_name};
@@ -141,6 +141,15 @@ impl Worktree {
             self.set_manifest(&manifest)?;
         }
         Ok(rev)
+    }
+
+    /// Whether it holds ignored or denied files, which a check can see and a snapshot cannot.
+    pub fn has_hidden_files(&self) -> Result<bool> {
+        let manifest = self.manifest()?;
+        let tracked: Paths = self.workspace.store()?.load(&manifest.written)?.files.into_keys().collect();
+        let scan =
+            Scan { project: &self.workspace.0, root: &self.tree, tracked: &tracked, seeded: &manifest.seeds.all };
+        Ok(scan.list(None, None)?.iter().any(|it| matches!(it.class, Class::Ignored | Class::Denied)))
     }
 
     /// Makes its files those of `to`, touching only those that differ, and makes `to` its git's HEAD.

@@ -3,6 +3,7 @@
 mod chaos;
 mod context;
 mod edits;
+mod evidence;
 mod layers;
 mod models;
 mod modes;

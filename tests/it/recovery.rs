@@ -182,7 +182,7 @@ fn a_model_that_gets_nowhere_is_warned_then_stopped_for_a_named_reason() {
     let cases: [(&str, Brain, &str, &str); 8] = [
         ("", |_| shell("echo same"), "you are in a loop", "stuck in a loop"),
         ("", |step| shell(["echo a", "echo b"][step % 2]), "you are in a loop", "stuck in a loop"),
-        ("", read, "calls keep failing", "calls in a row failed"),
+        ("", read, "calls keep failing", "steps in a row failed"),
         ("", |_| say(""), "reply was empty", "stalled"),
         ("", |_| say(&"Let me think about this again. ".repeat(200)), "kept repeating itself", "stalled"),
         ("max_iterations = 5", search, "budget of steps", "step budget of 5"),

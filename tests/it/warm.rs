@@ -174,16 +174,6 @@ fn racers_with_the_same_result_share_one_check() {
 }
 
 #[test]
-fn a_failed_check_runs_again_once_a_command_may_have_mended_an_ignored_file() {
-    let den = Den::repo(&[(".gitignore", "ready\n")]);
-    let model = team(&["a"], |request| {
-        [write("a", ""), done(), shell("touch ready")].get(request.step).cloned().unwrap_or_else(done)
-    });
-    den.with(&model, &[&SWARM[..], &["--check", "test -e ready"]].concat()).exits(0);
-    assert!(den.has("a"));
-}
-
-#[test]
 fn in_a_vast_tree_the_architect_does_not_wait_for_the_baseline() {
     let den = Den::folder(&[]);
     (0..5001).for_each(|number| den.write(&format!("bulk/{number}"), ""));

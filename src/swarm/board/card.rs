@@ -43,7 +43,7 @@ pub struct Card {
     /// Whether an attempt at it has gone wrong, which makes a race worth its cost.
     pub missed: bool,
     pub reviewed: bool,
-    /// Whether a later plan has taken its place.
+    /// Whether a later plan has been made.
     pub replanned: bool,
 }
 

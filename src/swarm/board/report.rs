@@ -28,7 +28,10 @@ impl Board {
             }
             (None, _) => self.halt.clone()?,
             (Some(delivery), _) => {
-                let failed = self.cards.iter().filter(|card| card.stage != Stage::Landed && !card.replanned).count();
+                let landed = |card: &Card| card.stage == Stage::Landed;
+                let later = || self.cards.iter().filter(|card| landed(card) && !card.replanned);
+                let made_good = |card: &Card| card.replanned && later().any(|other| other.task.overlaps(&card.task));
+                let failed = self.cards.iter().filter(|card| !landed(card) && !made_good(card)).count();
                 match &delivery.withheld {
                     Some(why) if !self.landings.is_empty() => (Verdict::Failed, format!("nothing was applied: {why}")),
                     _ if failed > 0 => {
