@@ -5,10 +5,17 @@
 //!           └── init     process 1: builds the file system, reaps; the kernel kills the rest when it ends
 //!               └── shell
 //! ```
+//!
+//! Only the keeper is a copy of foxden. Init runs in the keeper's memory, and so does the shell until its `exec`.
 
-use std::ffi::{CStr, CString};
+use std::convert::Infallible;
+use std::ffi::{CStr, CString, OsStr, c_char, c_int, c_void};
 use std::io::{self, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::process::Command;
+use std::ptr::null_mut;
+use std::sync::atomic::AtomicPtr;
 
 use rustix::event::{PollFd, PollFlags};
 use rustix::fs::{CWD, Mode, OFlags};
@@ -24,6 +31,7 @@ const ROOT_CAPABILITIES: [libc::c_ulong; 7] = [0, 1, 3, 5, 6, 7, 10];
 const ALL_IDS: &[u8] = b"0 0 4294967295";
 /// Only an error's number gets back to foxden, so the number of the step that failed travels in its high bits.
 const STEP_SHIFT: u32 = 12;
+const STACK_BYTES: usize = 1 << 20;
 
 /// One step in building the file system. Absolute paths are the host's, and relative ones the jail's.
 #[derive(Debug)]
@@ -78,9 +86,28 @@ impl Step {
     }
 }
 
+/// Strings in the form that `execve` takes.
+#[derive(Debug)]
+struct List {
+    /// Ends with null. Unlike plain pointers, these may go to another thread.
+    pointers: Vec<AtomicPtr<c_char>>,
+    strings: Vec<CString>,
+}
+
+impl List {
+    fn new(items: impl Iterator<Item = impl AsRef<OsStr>>) -> io::Result<Self> {
+        let strings: Vec<_> =
+            items.map(|item| Ok(CString::new(item.as_ref().as_bytes())?)).collect::<io::Result<_>>()?;
+        let pointers = strings.iter().map(|string| string.as_ptr().cast_mut()).chain([null_mut()]);
+        Ok(Self { pointers: pointers.map(AtomicPtr::new).collect(), strings })
+    }
+}
+
 /// All that the children need, prepared before the fork.
 #[derive(Debug)]
 pub(super) struct Jail {
+    args: List,
+    env: List,
     steps: Vec<(Step, bool)>,
     cwd: CString,
     network: bool,
@@ -91,15 +118,19 @@ pub(super) struct Jail {
 }
 
 impl Jail {
+    /// The jail of `command`, which gets only the variables that were set on it.
     pub(super) fn new(
+        command: &Command,
         steps: Vec<(Step, bool)>,
         cwd: CString,
         network: bool,
         landlock: Option<OwnedFd>,
         filter: Option<&'static [sock_filter]>,
-    ) -> Self {
+    ) -> io::Result<Self> {
+        let args = List::new([command.get_program()].into_iter().chain(command.get_args()))?;
+        let env = List::new(command.get_envs().filter_map(|(name, value)| Some([name, value?].join("=".as_ref()))))?;
         let ids = [process::geteuid().as_raw(), process::getegid().as_raw()].map(|id| format!("{id} {id} 1"));
-        Self { steps, cwd, network, landlock, filter, ids }
+        Ok(Self { args, env, steps, cwd, network, landlock, filter, ids })
     }
 
     /// The step and the cause behind an error from `enter`.
@@ -108,36 +139,59 @@ impl Jail {
         (step.map(|(step, _)| step), io::Error::from_raw_os_error(code & ((1 << STEP_SHIFT) - 1)))
     }
 
-    /// Returns, with success, only in the process that is to become the shell.
+    /// Turns this process into the keeper. Returns only if the shell cannot start.
     pub(super) fn enter(&self) -> io::Result<()> {
-        // The keeper and init are copies of foxden, whose signal handlers must not run in them.
+        // Foxden's signal handlers must not run in the keeper or init.
         mask_signals(libc::SIG_BLOCK);
         process::setsid()?;
         let (keeper_end, init_end) =
             rustix::net::socketpair(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
+        let (theirs, own) = (keeper_end.as_raw_fd(), init_end.as_raw_fd());
+        let mut life = || {
+            // SAFETY: init has its own copies of the descriptors, which nothing else closes.
+            let channel = unsafe {
+                rustix::io::close(theirs);
+                BorrowedFd::borrow_raw(own)
+            };
+            let Err(error) = self.init(channel);
+            send(channel, error.raw_os_error().unwrap_or(libc::EIO));
+        };
         let network = if self.network { 0 } else { libc::CLONE_NEWNET };
-        if let Some(init) =
-            fork(libc::CLONE_NEWUSER | libc::CLONE_NEWNS | libc::CLONE_NEWPID | libc::CLONE_NEWIPC | network)?
-        {
-            self.map_ids(init)?;
-            rustix::io::write(&keeper_end, b"!")?;
+        let namespaces = libc::CLONE_NEWUSER | libc::CLONE_NEWNS | libc::CLONE_NEWPID | libc::CLONE_NEWIPC | network;
+        // SAFETY: this function does not return while init lives, and it only waits while init builds the jail.
+        let init = unsafe { spawn(namespaces, &mut life) }?;
+        drop(init_end);
+        let started = self.map_ids(init).and_then(|()| {
+            send(keeper_end.as_fd(), 0);
+            match receive(keeper_end.as_fd()).unwrap_or(libc::ESRCH) {
+                0 => Ok(()),
+                code => Err(io::Error::from_raw_os_error(code)),
+            }
+        });
+        if started.is_ok() {
             keep(init, keeper_end.as_fd());
         }
+        end(init);
+        started
+    }
 
-        drop(keeper_end);
-        // Closed early, it would have the keeper kill init before a failure is reported.
-        let init_end = std::mem::ManuallyDrop::new(init_end);
+    /// Builds the jail once the keeper has mapped the ids, and starts the shell in it.
+    fn init(&self, channel: BorrowedFd<'_>) -> io::Result<Infallible> {
         process::set_parent_process_death_signal(Some(Signal::KILL))?;
-        if rustix::io::read(&*init_end, &mut [0])? == 0 {
-            exit(1);
-        }
+        receive(channel).ok_or(Errno::SRCH)?;
         // Init's memory and environment are foxden's. This closes them to every process in the jail.
         process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
         self.build()?;
-        if let Some(shell) = fork(0)? {
-            reap(shell, init_end.as_fd());
-        }
+        let mut failure = None;
+        // SAFETY: with this flag, init sleeps until the shell has left its memory.
+        let shell = unsafe { spawn(libc::CLONE_VFORK, &mut || failure = self.exec().err()) }?;
+        failure.map_or(Ok(()), Err)?;
+        send(channel, 0);
+        reap(shell, channel)
+    }
 
+    /// Gives up all that a command must not have, and becomes the shell.
+    fn exec(&self) -> io::Result<Infallible> {
         process::setsid()?;
         let null = rustix::fs::open(c"/dev/null", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
         // SAFETY: none of these calls takes a pointer.
@@ -154,7 +208,10 @@ impl Jail {
             return Err(io::Error::last_os_error());
         }
         mask_signals(libc::SIG_UNBLOCK);
-        Ok(())
+        let [args, env] = [&self.args, &self.env].map(|list| list.pointers.as_ptr().cast());
+        // SAFETY: both lists end with null, and own their strings.
+        unsafe { libc::execve(self.args.strings[0].as_ptr(), args, env) };
+        Err(io::Error::last_os_error())
     }
 
     /// Root maps every id, so that it can still work on a project that another user owns.
@@ -204,14 +261,9 @@ fn keep(init: Pid, channel: BorrowedFd<'_>) -> ! {
     let lifeline = unsafe { BorrowedFd::borrow_raw(0) };
     let mut ends = [channel, lifeline].map(|end| PollFd::from_borrowed_fd(end, PollFlags::IN));
     let _ = rustix::io::retry_on_intr(|| rustix::event::poll(&mut ends, None));
-    let _ = process::kill_process(init, Signal::KILL);
-    // Init can be reaped only once every other process in the jail is gone.
-    let _ = process::waitpid(Some(init), WaitOptions::empty());
-    let mut status = libc::SIGKILL.to_ne_bytes();
-    let _ = rustix::io::read(channel, &mut status);
-    let status = i32::from_ne_bytes(status);
+    end(init);
+    let status = receive(channel).unwrap_or(libc::SIGKILL);
     if libc::WIFSIGNALED(status) {
-        let _ = process::set_dumpable_behavior(DumpableBehavior::NotDumpable);
         // SAFETY: both calls are async-signal-safe.
         unsafe {
             libc::signal(libc::WTERMSIG(status), libc::SIG_DFL);
@@ -222,12 +274,28 @@ fn keep(init: Pid, channel: BorrowedFd<'_>) -> ! {
     exit(libc::WEXITSTATUS(status))
 }
 
+/// Ends the jail. Init can be reaped only once every other process in it is gone.
+fn end(init: Pid) {
+    let _ = process::kill_process(init, Signal::KILL);
+    let _ = process::waitpid(Some(init), WaitOptions::empty());
+}
+
+fn send(channel: BorrowedFd<'_>, number: i32) {
+    let _ = rustix::io::write(channel, &number.to_ne_bytes());
+}
+
+/// The next number, or `None` if the other side is gone.
+fn receive(channel: BorrowedFd<'_>) -> Option<i32> {
+    let mut bytes = [0; 4];
+    (rustix::io::read(channel, &mut bytes) == Ok(bytes.len())).then(|| i32::from_ne_bytes(bytes))
+}
+
 /// Init's life: reaps orphans until the shell ends, and reports how it did.
 fn reap(shell: Pid, channel: BorrowedFd<'_>) -> ! {
     close_all_but(channel);
     while let Ok(Some((pid, status))) = process::wait(WaitOptions::empty()) {
         if pid == shell {
-            let _ = rustix::io::write(channel, &status.as_raw().to_ne_bytes());
+            send(channel, status.as_raw());
             break;
         }
     }
@@ -245,7 +313,7 @@ fn bind(from: &CStr, to: &CStr, writable: bool) -> Result<OwnedFd> {
     Ok(tree)
 }
 
-fn read_only(base: BorrowedFd<'_>, path: &CStr, flags: libc::c_int) -> Result<()> {
+fn read_only(base: BorrowedFd<'_>, path: &CStr, flags: c_int) -> Result<()> {
     let change = libc::mount_attr { attr_set: libc::MOUNT_ATTR_RDONLY, attr_clr: 0, propagation: 0, userns_fd: 0 };
     let (base, size) = (base.as_raw_fd(), size_of_val(&change));
     // SAFETY: both pointers outlive the call, and `size` is that of the second's target.
@@ -263,13 +331,29 @@ fn raise_loopback() -> Result<()> {
     }
 }
 
-/// Like `fork`, into new `namespaces`, and without the C library's handlers. The parent gets the child's id.
-fn fork(namespaces: libc::c_int) -> Result<Option<Pid>> {
-    // SAFETY: with no stack and no sharing flags, `clone` copies this process, which has one thread.
+/// Runs `life` in a new process that shares this one's memory, which costs far less than a copy of it.
+///
+/// # Safety
+///
+/// `life` and all that it borrows must last while the process uses them. The two processes also share `errno`.
+unsafe fn spawn<F: FnMut()>(flags: c_int, life: &mut F) -> Result<Pid> {
+    extern "C" fn run<F: FnMut()>(life: *mut c_void) -> c_int {
+        // SAFETY: it is the reference that `spawn` was given.
+        unsafe { (*life.cast::<F>())() };
+        exit(1)
+    }
+    let (access, kind) =
+        (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_STACK);
+    // SAFETY: the stack is the new process's alone, and is never unmapped.
     let pid = unsafe {
-        libc::syscall(libc::SYS_clone, (namespaces | libc::SIGCHLD) as usize, 0usize, 0usize, 0usize, 0usize)
+        let stack = libc::mmap(null_mut(), STACK_BYTES, access, kind, -1, 0);
+        if stack == libc::MAP_FAILED {
+            return Err(Errno::NOMEM);
+        }
+        let flags = flags | libc::CLONE_VM | libc::SIGCHLD;
+        libc::clone(run::<F>, stack.byte_add(STACK_BYTES), flags, std::ptr::from_mut(life).cast())
     };
-    checked(pid).map(|()| Pid::from_raw(pid as i32))
+    checked(pid).and_then(|()| Pid::from_raw(pid).ok_or(Errno::SRCH))
 }
 
 /// Lets go of foxden's descriptors, which include the lifelines of other commands.
@@ -281,12 +365,12 @@ fn close_all_but(kept: BorrowedFd<'_>) {
     }
 }
 
-fn mask_signals(how: libc::c_int) {
+fn mask_signals(how: c_int) {
     // SAFETY: `sigfillset` initialises the set, and both calls are async-signal-safe.
     unsafe {
         let mut all = std::mem::zeroed();
         libc::sigfillset(&mut all);
-        libc::sigprocmask(how, &all, std::ptr::null_mut());
+        libc::sigprocmask(how, &all, null_mut());
     }
 }
 

@@ -111,8 +111,9 @@ impl Support {
             }
             (false, _) => (None, host_sockets()),
         };
-        let (mut command, jail) = jailed(view, sockets, rules)?;
+        let mut command = Command::new(&*SHELL);
         fill(&mut command);
+        let jail = confine(&mut command, view, sockets, rules)?;
         Running::start(command).map_err(|error| explain(&jail, &error))
     }
 }
@@ -121,8 +122,9 @@ impl Support {
 fn trial(layers: Vec<Layer>) -> anyhow::Result<()> {
     let mut view = View::default();
     (view.cwd, view.layers) = ("/".into(), layers);
-    let (mut command, jail) = jailed(&view, BTreeSet::new(), None)?;
+    let mut command = Command::new(&*SHELL);
     command.args(["-c", ":"]).env_clear().stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+    let jail = confine(&mut command, &view, BTreeSet::new(), None)?;
     let mut child = command.spawn().map_err(|error| explain(&jail, &error))?;
     let _lifeline = child.stdin.take();
     child.wait()?.success().then_some(()).context("a trial command failed")
@@ -163,18 +165,23 @@ fn host_sockets() -> BTreeSet<PathBuf> {
     paths.filter(|path| path.metadata().is_ok_and(|meta| meta.file_type().is_socket())).collect()
 }
 
-/// The shell, set to start in a jail that shows `view`.
-fn jailed(view: &View, sockets: BTreeSet<PathBuf>, landlock: Option<OwnedFd>) -> anyhow::Result<(Command, Arc<Jail>)> {
+/// Sets `command`, whose arguments and environment are final, to start in a jail that shows `view`.
+fn confine(
+    command: &mut Command,
+    view: &View,
+    sockets: BTreeSet<PathBuf>,
+    landlock: Option<OwnedFd>,
+) -> anyhow::Result<Arc<Jail>> {
     let mut plan = Plan::default();
     plan.devices()?;
     view.layers.iter().cloned().chain(sockets.into_iter().map(Layer::Hide)).try_for_each(|layer| plan.add(layer))?;
     let Plan { mut steps, last, .. } = plan;
     steps.extend(last);
-    let jail = Arc::new(Jail::new(steps, outside(&view.cwd)?, view.network, landlock, FILTER.as_deref()));
-    let (mut command, entered) = (Command::new(&*SHELL), jail.clone());
+    let jail = Arc::new(Jail::new(command, steps, outside(&view.cwd)?, view.network, landlock, FILTER.as_deref())?);
+    let entered = jail.clone();
     // SAFETY: `enter` makes only async-signal-safe calls.
     unsafe { command.pre_exec(move || entered.enter()) };
-    Ok((command, jail))
+    Ok(jail)
 }
 
 /// A path in the host's file system.
