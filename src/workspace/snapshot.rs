@@ -15,6 +15,8 @@ use crate::protocol::Rev;
 
 /// The first snapshot of more files than this takes long enough to be felt.
 const VAST: usize = 5000;
+/// After this many whole scans, a watch pays off even on a small tree.
+const SCANS: usize = 4;
 
 /// The latest snapshot, and what tells how the tree has moved on from it.
 #[derive(Default)]
@@ -27,6 +29,8 @@ pub struct Latest {
     tracked: Paths,
     /// How many paths the last whole scan found.
     size: usize,
+    /// Whole scans that found no hard link, which could be written through from where no watch sees it.
+    scans: usize,
     watch: Option<Watch>,
 }
 
@@ -103,14 +107,15 @@ impl Workspace {
         {
             store.shared.borrow(&packs)?;
         }
-        // Giving up a watch takes the kernel longer than looking at a small tree does.
-        if latest.watch.is_none() && latest.size.max(latest.tracked.len()) >= LARGE {
+        // Giving up a watch takes the kernel longer than looking at a small tree a few times does.
+        if latest.watch.is_none() && (latest.size.max(latest.tracked.len()) >= LARGE || latest.scans >= SCANS) {
             (latest.watch, latest.snapshot) = (Some(Watch::new()), None);
         }
         let scan =
             Scan { project: &self.0, root: self.0.guard.root(), tracked: &latest.tracked, seeded: &Paths::new() };
         let found = scan.list(None, latest.watch.as_mut())?;
         latest.size = found.len();
+        latest.scans += usize::from(!found.iter().any(is_linked));
         let state = State { head: latest.head.clone(), ..scan.record(store, &found, Some(&cache))? };
         Ok((found, state))
     }
@@ -122,7 +127,7 @@ impl Workspace {
         let mut found = scan.list(Some(changed), latest.watch.as_mut())?;
         found.retain(|file| covers(changed, &file.path));
         // The kernel names only the hard link that was written through.
-        if found.iter().any(|file| file.meta.is_file() && file.meta.nlink() > 1) {
+        if found.iter().any(is_linked) {
             return Ok(None);
         }
         let ((rev, mut state), mut store) = (last, self.store()?);
@@ -135,4 +140,8 @@ impl Workspace {
         state.unseen.extend(fresh.unseen);
         Ok(Some((store.save(&state)?, state)))
     }
+}
+
+fn is_linked(file: &Found) -> bool {
+    file.meta.is_file() && file.meta.nlink() > 1
 }
