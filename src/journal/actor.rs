@@ -108,8 +108,9 @@ impl Actor for JournalActor {
         let done = match request {
             Request::Settle(done) => done,
             Request::Append(ticket, entry, done) => {
-                let added =
-                    blocking(|| store.append(&self.lock, ticket, &entry)).map_err(|error| format!("{error:#}"))?;
+                // Not `blocking`: moving to another thread costs as much CPU as the commit, and only this actor
+                // holds a worker so.
+                let added = store.append(&self.lock, ticket, &entry).map_err(|error| format!("{error:#}"))?;
                 failpoint("journal");
                 if added {
                     self.journal.publish(entry);

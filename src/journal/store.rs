@@ -45,6 +45,8 @@ pub(super) fn open(dir: &Path, name: &str, schema: &str) -> Result<Connection> {
         let found: u32 = db.pragma_query_value(None, "user_version", |row| row.get(0))?;
         ensure!(found <= VERSION, "its format version is {found}, newer than this foxden's {VERSION}; upgrade foxden");
         db.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;")?;
+        // A short log is soon written over, which is cheaper to flush than a file that grows.
+        db.pragma_update(None, "wal_autocheckpoint", 64)?;
         if found == 0 {
             let setup = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
             setup.execute_batch(schema)?;
