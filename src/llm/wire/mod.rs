@@ -83,7 +83,8 @@ impl Plan<'_> {
     }
 
     fn assistant(&self, reply: &Reply, calls: Vec<Value>) -> Value {
-        let mut message = json!({ "role": "assistant", "content": reply.text, "tool_calls": calls });
+        let mut message = json!({ "role": "assistant", "content": reply.text });
+        message["tool_calls"] = calls.into();
         let reasoning: String = reply.reasoning.iter().map(|block| block.text.as_str()).collect();
         // DeepSeek wants the field with every call, even one that another model made without thinking.
         if !reasoning.is_empty() || !reply.calls.is_empty() && self.server.name == "DeepSeek" {

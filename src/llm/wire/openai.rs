@@ -8,8 +8,8 @@ use crate::protocol::{Delta, Message};
 pub(super) fn body(plan: &Plan) -> Value {
     let mut body = json!({
         "model": plan.model,
-        "messages": plan.messages(|turn| message(plan, turn)),
-        "tools": plan.functions(),
+        "messages": null,
+        "tools": null,
         "stream": true,
         "stream_options": plan.stream_usage.then(|| json!({ "include_usage": true })),
         "stop": plan.stop,
@@ -17,6 +17,9 @@ pub(super) fn body(plan: &Plan) -> Value {
         "id_slot": plan.slot,
         plan.cap_field: plan.cap,
     });
+    // `json!` would copy the whole history.
+    body["messages"] = plan.messages(|turn| message(plan, turn)).into();
+    body["tools"] = plan.functions().into();
     if let Some(tool) = plan.must_call {
         // The tools stay in the request either way, or the cached prefix would be lost.
         let choice = if plan.server.schemas {
@@ -44,8 +47,8 @@ fn message(plan: &Plan, turn: &Message) -> Value {
         }
         Message::Assistant(reply) => {
             let calls = reply.calls.iter().map(|call| {
-                let function = json!({ "name": call.name, "arguments": json!(call.arguments).to_string() });
-                json!({ "id": call.id, "type": "function", "function": function })
+                let arguments = json!(call.arguments).to_string();
+                json!({ "id": call.id, "type": "function", "function": { "name": call.name, "arguments": arguments } })
             });
             plan.assistant(reply, calls.collect())
         }
