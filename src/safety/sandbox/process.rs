@@ -9,6 +9,7 @@ use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
+use rustix::buffer::spare_capacity;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 
@@ -45,22 +46,22 @@ impl Running {
 
     pub(super) async fn finish(mut self, timeout: Duration, keep: usize) -> io::Result<Output> {
         let mut lifeline = self.child.stdin.take();
-        let (mut kept, mut buffer, mut open) = (Kept::new(keep), vec![0; 1 << 16], true);
+        let (mut kept, mut buffer, mut open) = (Kept::new(keep), Vec::with_capacity(1 << 16), true);
         let mut deadline = std::pin::pin!(tokio::time::sleep(timeout));
         let status = loop {
             tokio::select! {
                 status = self.child.wait() => break status?,
                 () = &mut deadline, if lifeline.is_some() => lifeline = None,
-                read = self.output.read(&mut buffer), if open => match read? {
-                    0 => open = false,
-                    count => kept.push(&buffer[..count]),
-                },
+                read = self.output.read_buf(&mut buffer), if open => open = read? > 0,
             }
+            kept.push(&buffer);
+            buffer.clear();
         };
         // Straight from the pipe: tokio may not have heard yet that it is readable.
         for _ in 0..LAST_READS {
-            let Ok(count @ 1..) = rustix::io::read(&self.output, &mut buffer[..]) else { break };
-            kept.push(&buffer[..count]);
+            let Ok(1..) = rustix::io::read(&self.output, spare_capacity(&mut buffer)) else { break };
+            kept.push(&buffer);
+            buffer.clear();
         }
         let exit = match (lifeline, status.code()) {
             (None, _) => Exit::TimedOut,
