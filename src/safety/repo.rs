@@ -58,7 +58,7 @@ impl Repo {
         let pointer = Some(self.top.join(".git")).filter(|path| path.is_file());
         let inside = [&self.common, &self.own].into_iter().flat_map(|folder| CONTROLS.map(|name| folder.join(name)));
         // A linked worktree keeps its own index in `worktrees`.
-        let mut paths: Vec<_> = inside.filter(|path| !self.own.starts_with(path)).collect();
+        let mut paths: Vec<_> = inside.filter(|path| !self.own.starts_with(path) && path.exists()).collect();
         paths.extend(pointer.into_iter().chain(hooks.map(|hooks| self.top.join(hooks))));
         paths.iter().map(|path| real(path)).filter(|path| path.exists() && !self.top.starts_with(path)).collect()
     }
