@@ -16,6 +16,8 @@ pub struct Progress {
     narrator: Narrator,
     area: MultiProgress,
     bars: HashMap<String, ProgressBar>,
+    /// The agents that each task has had.
+    crews: HashMap<String, Vec<String>>,
     /// Lines that wait while the user is being asked something.
     held: Option<Vec<String>>,
 }
@@ -23,7 +25,14 @@ pub struct Progress {
 impl Progress {
     /// An empty display.
     pub fn new(output: Output) -> Self {
-        Self { output, narrator: Narrator::new(output), area: MultiProgress::new(), bars: HashMap::new(), held: None }
+        Self {
+            output,
+            narrator: Narrator::new(output),
+            area: MultiProgress::new(),
+            bars: HashMap::new(),
+            crews: HashMap::new(),
+            held: None,
+        }
     }
 
     /// Shows one event. A closed pipe does not stop the work, so failures to print are ignored.
@@ -120,8 +129,15 @@ impl Progress {
             Event::Downloading { name, .. } | Event::Finished { agent: name, .. } => {
                 return self.clear(|bar| bar == name);
             }
-            // Racers that lost are never heard of again. Those still at work come back with their next event.
-            Event::Approved { .. } | Event::Failed { .. } => return self.clear(|_| true),
+            Event::Assigned(work) => {
+                self.crews.entry(work.task.id.clone()).or_default().push(work.agent.clone());
+                "waits for the model".into()
+            }
+            // Racers that lost are never heard of again.
+            Event::Approved { task, .. } | Event::Failed { task, .. } => {
+                let crew = self.crews.get(task).cloned().unwrap_or_default();
+                return self.clear(|bar| crew.contains(bar));
+            }
             Event::Streamed { delta: Delta::Prefill { done, total }, .. } => {
                 format!("reads its prompt, {done} of {total} tokens")
             }
