@@ -7,9 +7,8 @@ use anyhow::Result;
 use super::drive::Agent;
 use super::report_on;
 use crate::config::{Mode, Style, digest};
-use crate::protocol::{Bar, Duty, Event, Rev, Seen, Span, covers};
+use crate::protocol::{Bar, Duty, Event, Rev, Seen, Span, clip, covers};
 use crate::supervise::blocking;
-use crate::tools::clip;
 use crate::tools::text::Document;
 
 const SYSTEM: &str = "You are a coding agent. Plan briefly, then act through the tools; make independent calls \

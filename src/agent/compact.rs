@@ -7,8 +7,7 @@ use serde_json::Value;
 use super::drive::Agent;
 use crate::config::Thinking;
 use crate::llm::Request;
-use crate::protocol::{Event, Message};
-use crate::tools::clip;
+use crate::protocol::{Event, Message, clip};
 
 /// Results and arguments up to this size cost too little to drop.
 const SMALL: usize = 200;

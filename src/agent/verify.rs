@@ -7,9 +7,9 @@ use anyhow::Result;
 use super::drive::Agent;
 use crate::checks::{self, Edited};
 use crate::config::{Mode, Style};
-use crate::protocol::{Bar, Change, Check, CheckResult, Event, Report, Rev, Shape, Span, Task};
+use crate::protocol::{Bar, Change, Check, CheckResult, Event, Report, Rev, Shape, Span, Task, clip};
 use crate::supervise::blocking;
-use crate::tools::{Commons, clip};
+use crate::tools::Commons;
 
 const MAX_OBJECTION: usize = 5_000;
 /// A request that tests, or how they run, be changed. Only the user's own words can allow that.

@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 
 use dashmap::DashMap;
 
-use super::run::{Litter, clip};
+use super::run::Litter;
 use super::{detect, python};
+use crate::protocol::clip;
 use crate::safety::{Job, Sandbox};
 
 const TIMEOUT: Duration = Duration::from_secs(15 * 60);

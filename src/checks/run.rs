@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::runners;
-use crate::protocol::{Check, CheckResult, Failure, Report};
+use crate::protocol::{Check, CheckResult, Failure, Report, clip};
 use crate::safety::{Exit, Job, Output, Sandbox};
 
 /// Bytes of output read: enough to name some hundred thousand tests.
@@ -147,13 +147,4 @@ fn denoise(text: &str) -> String {
     )\n");
     // A thread's number differs from run to run, which would make an unchanged failure look new.
     re!(r"' \([0-9]+\) panicked").replace_all(&noise.replace_all(text, ""), "' panicked").into()
-}
-
-/// Both ends of `text`, in about `limit` bytes.
-pub fn clip(text: &str, limit: usize) -> String {
-    if text.len() <= limit {
-        return text.into();
-    }
-    let (head, tail) = (text.floor_char_boundary(limit / 2), text.ceil_char_boundary(text.len() - limit / 2));
-    format!("{}\n[{} bytes left out]\n{}", &text[..head], tail - head, &text[tail..])
 }

@@ -146,3 +146,12 @@ pub enum Delta {
         total: u64,
     },
 }
+
+/// `text` within `cap` bytes: its head and tail, and how much was cut between them.
+pub fn clip(text: &str, cap: usize) -> String {
+    if text.len() <= cap {
+        return text.into();
+    }
+    let (head, tail) = (text.floor_char_boundary(cap / 2), text.ceil_char_boundary(text.len() - cap / 2));
+    format!("{}\n[{} bytes cut]\n{}", &text[..head], tail - head, &text[tail..])
+}

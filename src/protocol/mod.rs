@@ -14,7 +14,7 @@ mod work;
 pub use check::{Check, CheckResult, Failure, Report};
 pub use command::{Answer, Command, Question};
 pub use event::{Charter, Effect, Entry, Event, Shape, ToolResult};
-pub use message::{Delta, Finish, Image, Message, Reasoning, Reply, ToolCall, ToolSpec, Usage};
+pub use message::{Delta, Finish, Image, Message, Reasoning, Reply, ToolCall, ToolSpec, Usage, clip};
 pub use plan::{Bar, MAX_TASKS, Plan, Task, covers};
 pub use rev::{FileChange, Rev};
 pub use summary::{Halt, Summary, TaskSummary, Verdict};

@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use super::Commons;
+use crate::protocol::clip;
 
 pub(super) struct Audit {
     path: PathBuf,
@@ -38,7 +39,7 @@ impl Commons {
     /// Masks every string, and shortens those that are whole files: the journal has them.
     fn scrub(&self, value: &mut Value) {
         match value {
-            Value::String(text) => *text = super::gate::clip(&self.masker.mask(text), 2_000),
+            Value::String(text) => *text = clip(&self.masker.mask(text), 2_000),
             Value::Array(items) => items.iter_mut().for_each(|item| self.scrub(item)),
             Value::Object(fields) => fields.values_mut().for_each(|field| self.scrub(field)),
             _ => {}

@@ -7,11 +7,11 @@ use anyhow::{Context, Result, ensure};
 use dashmap::DashSet;
 
 use super::audit::Audit;
-use super::{Consent, Scopes, clip};
+use super::{Consent, Scopes};
 use crate::checks::Ledger;
 use crate::config::{Config, Project, read_text};
 use crate::journal::{Journal, Memory};
-use crate::protocol::Charter;
+use crate::protocol::{Charter, clip};
 use crate::safety::{Guard, Masker, Sandbox, names_key};
 use crate::workspace::Workspace;
 

@@ -12,6 +12,7 @@ use super::text::Document;
 use super::{Call, Tool};
 use crate::code::syntax_errors;
 use crate::config::digest;
+use crate::protocol::clip;
 use crate::safety::{Masker, SafePath};
 use crate::supervise::blocking;
 
@@ -76,7 +77,7 @@ fn page(text: &str, [first, last]: [Option<i64>; 2], mut room: usize) -> Result<
         if line.len() > room && !page.is_empty() {
             break;
         }
-        page += &super::clip(line, room);
+        page += &clip(line, room);
         if line.len() > room {
             writeln!(page, "\n[line {} is too long to show; use `cut -b` in shell_exec for the rest]", end + 1)?;
         }

@@ -10,7 +10,9 @@ use super::site::UNSANDBOXED;
 use super::{Commons, Site, registry, text};
 use crate::checks;
 use crate::config::{Mode, digest};
-use crate::protocol::{Assignment, Duty, Effect, Event, Halt, Outcome, Rev, Seen, Span, ToolCall, ToolResult, covers};
+use crate::protocol::{
+    Assignment, Duty, Effect, Event, Halt, Outcome, Rev, Seen, Span, ToolCall, ToolResult, clip, covers,
+};
 use crate::safety::{self, Access, Job, Output, SafePath, Verdict};
 use crate::supervise::blocking;
 
@@ -294,13 +296,4 @@ impl Call<'_> {
         self.before.clone_from(before);
         Ok(Some(text.into()))
     }
-}
-
-/// `text` within `cap` bytes: its head and tail, and how much was cut between them.
-pub fn clip(text: &str, cap: usize) -> String {
-    if text.len() <= cap {
-        return text.into();
-    }
-    let (head, tail) = (text.floor_char_boundary(cap / 2), text.ceil_char_boundary(text.len() - cap / 2));
-    format!("{}\n[{} bytes cut]\n{}", &text[..head], tail - head, &text[tail..])
 }

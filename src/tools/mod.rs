@@ -21,7 +21,7 @@ mod turn;
 pub use commons::Commons;
 pub use consent::Consent;
 use gate::Call;
-pub use gate::{Gate, Order, Permit, clip};
+pub use gate::{Gate, Order, Permit};
 pub use knowledge::WORKING_MEMORY;
 use registry::Tool;
 pub use registry::{Listing, listed, spec};
