@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::drive::Agent;
 use crate::llm::{self, Caller, ErrorKind, Request};
-use crate::protocol::{Duty, Event, Finish, Halt, Message, Reply, Stop, Verdict};
+use crate::protocol::{Choices, Duty, Event, Finish, Halt, Message, Reply, Stop, Verdict};
 use crate::tools::spec;
 
 /// The bounds on the cap that a reply gets when the user sets none.
@@ -15,7 +15,7 @@ const RETRY_TEMPERATURE: f64 = 0.6;
 impl Agent {
     /// One model step in the tools style, or the compaction that must come first.
     pub(super) async fn ask(&mut self) -> Result<Event> {
-        let info = self.crew.pool.info().await;
+        let info = self.crew.commons.pool.info().await;
         let mut request = self.conversation();
         let tokens = request.prompt_tokens.unwrap_or_default();
         if tokens > info.window / 5 * 4
@@ -73,11 +73,12 @@ impl Agent {
     pub(super) fn blank_request(&self) -> Request {
         let (config, assignment) = (self.crew.commons.config(), &self.state.assignment);
         let floor = if matches!(assignment.duty, Duty::Write { attempt: 1.. }) { RETRY_TEMPERATURE } else { 0.0 };
+        let Choices { model, thinking, .. } = self.crew.commons.choices.borrow().clone();
         Request {
-            model: self.role.model.clone(),
+            model: model.or_else(|| self.role.model.clone()),
             temperature: config.temperature.map(|temperature| temperature.max(floor)),
             max_tokens: config.max_tokens,
-            thinking: config.thinking,
+            thinking,
             caller: Some(Caller { role: assignment.role.clone(), task: assignment.task.id.clone(), id: self.id() }),
             ..Request::default()
         }

@@ -78,7 +78,7 @@ impl Agent {
                 let wanted = [task.files.clone(), self.files_of_dependencies()].concat();
                 parts.push(self.show_files(start, &wanted, room, &mut seen)?);
             }
-            (_, None) if commons.config().mode == Mode::Plan => {
+            (_, None) if commons.mode() == Mode::Plan => {
                 parts.extend([
                     self.top_level().await?,
                     "This is plan mode: change nothing, and answer with a plan.".into(),

@@ -15,6 +15,13 @@ const SUMMARISE: &str = "Summarise this log of your own work on a coding task, b
     Hypothesis, Open questions and Facts. Keep file names, what you changed, and what is left to do.";
 
 impl Agent {
+    /// Compacts at the user's request, to a quarter if it can.
+    pub(super) async fn shorten(&mut self) -> Event {
+        let target = self.conversation().prompt_tokens.unwrap_or_default() / 4;
+        let compacted = self.compact(target).await;
+        compacted.unwrap_or_else(|| Event::Compacted { agent: self.id(), messages: self.state.messages.clone() })
+    }
+
     /// A conversation of about `target` tokens, or `None` if this one cannot be made much shorter.
     pub(super) async fn compact(&mut self, target: u64) -> Option<Event> {
         let whole = self.conversation();

@@ -10,7 +10,7 @@ use super::state::{State, Step};
 use super::watch::out_of_time;
 use super::{Crew, Role};
 use crate::pool::Lease;
-use crate::protocol::{Assignment, Event, Outcome, Seen, Stop, ToolCall};
+use crate::protocol::{Assignment, Event, Outcome, Seen, Stop, ToolCall, standing};
 use crate::supervise::failpoint;
 use crate::tools::{Gate, Order, Toolbox};
 
@@ -38,11 +38,11 @@ pub async fn live(
     let role = crew.roles.get(&assignment.role)?.clone();
     let gate = Arc::new(Gate::new(commons.clone(), assignment.clone(), crew.roles.permit(&role, &assignment.duty)));
     let toolbox = Toolbox::spawn(cell, gate.clone(), keep.clone()).await?;
-    let state = State::new(assignment, commons.config().agent.clone());
-    let mut agent = Agent { lease: crew.pool.lease(rank), crew, role, gate, state, toolbox };
+    let state = State::new(assignment, commons.config().agent.clone(), &commons.charter);
+    let mut agent = Agent { lease: crew.commons.pool.lease(rank), crew, role, gate, state, toolbox };
     let mut position = 0;
     loop {
-        commons.journal.read(&mut position).iter().for_each(|entry| agent.state.apply(entry));
+        standing(commons.journal.read(&mut position)).iter().for_each(|entry| agent.state.apply(entry));
         failpoint("agent");
         let step = agent.state.next();
         let budget =
@@ -71,6 +71,8 @@ impl Agent {
             Step::Sample => self.sample().await?,
             Step::Call(call) => return self.call(call).await.map(|()| None),
             Step::Tell(text) => self.tell(text, Seen::new()),
+            Step::Hear => Event::Heard { agent: self.id() },
+            Step::Shorten => self.shorten().await,
             Step::Verify => self.verify().await?,
             Step::Revert => self.revert().await?,
             Step::Restyle(otherwise) => match self.restyle().await? {
@@ -93,7 +95,7 @@ impl Agent {
 
     /// The bytes of text that fill about one in `parts` of the model's window.
     pub async fn share(&self, parts: usize) -> usize {
-        usize::try_from(self.crew.pool.info().await.window).unwrap_or(usize::MAX).saturating_mul(3) / parts
+        usize::try_from(self.crew.commons.pool.info().await.window).unwrap_or(usize::MAX).saturating_mul(3) / parts
     }
 
     pub fn id(&self) -> String {

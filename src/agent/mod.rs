@@ -20,7 +20,6 @@ pub use drive::live;
 pub use roles::{Role, Roles};
 pub use verify::{checks_for, objection, report_on};
 
-use crate::pool::Pool;
 use crate::protocol::{Shape, ToolSpec};
 use crate::tools::{Commons, Listing, listed};
 
@@ -28,8 +27,6 @@ use crate::tools::{Commons, Listing, listed};
 pub struct Crew {
     /// The run's services.
     pub commons: Arc<Commons>,
-    /// The way to the model.
-    pub pool: Pool,
     /// The roles that agents can have.
     pub roles: Roles,
     /// The start of every prompt. It is the same for every agent, so that the server computes it once.
@@ -40,10 +37,10 @@ pub struct Crew {
 
 impl Crew {
     /// Fixes the system text and the tool list for the whole run.
-    pub fn new(commons: Arc<Commons>, pool: Pool, roles: Roles) -> Self {
+    pub fn new(commons: Arc<Commons>, roles: Roles) -> Self {
         let swarm = listed(Listing::InSwarms).filter(|_| commons.charter.shape == Shape::Swarm);
         let tools = listed(Listing::Always).chain(swarm).collect();
         let system = brief::system(&commons.charter.guidance).into();
-        Self { commons, pool, roles, system, tools, unlisted: listed(Listing::OnSearch).collect() }
+        Self { commons, roles, system, tools, unlisted: listed(Listing::OnSearch).collect() }
     }
 }

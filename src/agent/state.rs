@@ -6,7 +6,8 @@ use std::time::Duration;
 use super::watch::Watch;
 use crate::config::{AgentSettings, Style};
 use crate::protocol::{
-    Assignment, Duty, Effect, Entry, Event, Finish, Message, Outcome, Reply, Report, Rev, Seen, Span, Stop, ToolCall,
+    Assignment, Change, Charter, Duty, Effect, Entry, Event, Finish, Message, Outcome, Reply, Report, Rev, Seen, Span,
+    Stop, ToolCall,
 };
 use crate::tools::WORKING_MEMORY;
 
@@ -16,6 +17,9 @@ const IDLE_REPLIES: u32 = 3;
 const USELESS_REPLIES: u32 = 4;
 /// Samples in a row that fix nothing, after which a racer gives up. A lone agent gets twice as many.
 const MISSES: u32 = 4;
+
+const NOT_RUN: &str = "Not run: the user spoke first.";
+const OLD_FAILURES: &str = " If it failed before and the user did not ask about it, leave it and say so.";
 
 /// What an agent does next.
 #[derive(Clone, Debug, PartialEq)]
@@ -30,6 +34,10 @@ pub enum Step {
     Call(ToolCall),
     /// Say something to it.
     Tell(String),
+    /// Take in what the user has said.
+    Hear,
+    /// Compact the conversation.
+    Shorten,
     /// Run the checks.
     Verify,
     /// Take back the last sample.
@@ -78,8 +86,16 @@ pub struct State {
     /// Replies in a row without a call.
     pub idle: u32,
     pub samples: u32,
+    /// The user's own words about the work at hand.
+    pub request: String,
+    /// Whether this is a conversation, which takes one request after another.
+    pub chat: bool,
+    pub rejections: u32,
+    /// What the user has said and the model has not heard.
+    inbox: Vec<Message>,
+    /// Whether a conversation's turn has ended, so that the user's next words begin another.
+    between_turns: bool,
     useless: u32,
-    rejections: u32,
     misses: u32,
     writers: Vec<String>,
     settings: AgentSettings,
@@ -89,9 +105,14 @@ pub struct State {
 }
 
 impl State {
-    pub fn new(assignment: Assignment, settings: AgentSettings) -> Self {
+    pub fn new(assignment: Assignment, settings: AgentSettings, charter: &Charter) -> Self {
+        let chat = charter.session.is_some();
         Self {
-            style: assignment.style,
+            style: if chat && !wants_change(&charter.goal) { Style::Tools } else { assignment.style },
+            request: charter.goal.clone(),
+            chat,
+            inbox: Vec::new(),
+            between_turns: false,
             base: assignment.start.clone(),
             assignment,
             settings,
@@ -120,6 +141,16 @@ impl State {
     }
 
     pub fn next(&self) -> Step {
+        let may_hear = match self.then {
+            Step::Brief | Step::Shorten => false,
+            _ if self.between_turns => true,
+            Step::Ask | Step::Sample => true,
+            Step::Verify | Step::Submit => self.style == Style::Tools,
+            _ => false,
+        };
+        if may_hear && !self.inbox.is_empty() && self.begun.is_none() {
+            return Step::Hear;
+        }
         if let Some(call) = self.pending.front() {
             return Step::Call(call.clone());
         }
@@ -140,6 +171,7 @@ impl State {
     pub fn apply(&mut self, Entry { at, event }: &Entry) {
         match event {
             Event::Resumed => self.clock = None,
+            Event::Ended(_) if self.chat => self.between_turns = true,
             Event::Assigned(other) if matches!(other.duty, Duty::Write { .. }) => {
                 self.writers.push(other.agent.clone())
             }
@@ -163,6 +195,15 @@ impl State {
                 self.messages.push(Message::user(text));
                 self.then = self.carry_on();
             }
+            Event::Said { text, images, .. } => {
+                self.inbox.push(Message::User { text: text.clone(), images: images.clone() })
+            }
+            Event::Heard { .. } => self.heard(),
+            Event::Shorten { .. } if self.then != Step::Brief => {
+                self.drop_calls();
+                self.then = Step::Shorten;
+            }
+            Event::Paused { .. } => self.clock = None,
             Event::Replied { reply, .. } => self.replied(reply),
             Event::Sampled { reply, edit, .. } => {
                 self.watch.replied(reply.usage);
@@ -201,7 +242,12 @@ impl State {
             }
             Event::Checked { rev, report, objection, .. } => self.checked(rev, report, objection.as_deref()),
             Event::Reverted { .. } => self.then = self.missed(),
-            Event::Compacted { messages, .. } => (self.messages, self.counted) = (messages.clone(), None),
+            Event::Compacted { messages, .. } => {
+                (self.messages, self.counted) = (messages.clone(), None);
+                if self.then == Step::Shorten {
+                    self.then = Step::Finish(Outcome::Change(Change::default()));
+                }
+            }
             Event::Restyled { style, .. } => {
                 self.style = *style;
                 self.then = self.carry_on();
@@ -215,6 +261,34 @@ impl State {
             }
             _ => {}
         }
+    }
+
+    fn heard(&mut self) {
+        self.drop_calls();
+        let said = self.inbox.iter().filter_map(|message| match message {
+            Message::User { text, .. } => Some(text.as_str()),
+            _ => None,
+        });
+        let said = said.collect::<Vec<_>>().join("\n");
+        self.messages.append(&mut self.inbox);
+        if std::mem::take(&mut self.between_turns) {
+            self.style = if wants_change(&said) { self.assignment.style } else { Style::Tools };
+            (self.watch, self.base, self.touched, self.checked, self.written) = Default::default();
+            (self.idle, self.useless, self.rejections, self.misses) = Default::default();
+            (self.request, self.assignment.task.goal) = (said.clone(), said);
+        } else {
+            for goal in [&mut self.request, &mut self.assignment.task.goal] {
+                *goal += &format!("\n{said}");
+            }
+        }
+        self.then = self.carry_on();
+    }
+
+    /// Answers the calls that have not run, so that the conversation stays valid without them.
+    fn drop_calls(&mut self) {
+        let calls = self.pending.drain(..).filter(|_| self.style == Style::Tools);
+        self.messages.extend(calls.map(|call| Message::Tool { id: call.id, text: NOT_RUN.into() }));
+        self.begun = None;
     }
 
     fn carry_on(&self) -> Step {
@@ -278,7 +352,8 @@ impl State {
                 self.unless_hopeless(if self.rejections > self.settings.max_fixes {
                     stopped(Stop::Rejected(objection.into()))
                 } else {
-                    Step::Tell(format!("Not done yet:\n{objection}\n\nFind the cause, fix it, then answer again."))
+                    let old = if self.chat { OLD_FAILURES } else { "" };
+                    Step::Tell(format!("Not done yet:\n{objection}\n\nFind the cause, fix it, then answer again.{old}"))
                 })
             }
         };
@@ -300,6 +375,14 @@ impl State {
         let hopeless = writer && self.idle == IDLE_REPLIES && !self.tools_work && self.settings.style.is_none();
         if hopeless { Step::Restyle(Box::new(step)) } else { step }
     }
+}
+
+/// Whether the user's words ask for work rather than for an answer.
+pub fn wants_change(text: &str) -> bool {
+    let verbs = re!(
+        r"(?im)(^|[.,;:!] |\b(please|now|and|then|you) )(fix|repair|implement|add|change|make|rewrite|rename|refactor|remove|delete|update|create|get)\b"
+    );
+    verbs.is_match(text)
 }
 
 fn stopped(stop: Stop) -> Step {

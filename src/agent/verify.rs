@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::drive::Agent;
+use super::state::wants_change;
 use crate::checks::{self, Edited};
 use crate::config::{Mode, Style};
 use crate::protocol::{Bar, Change, Check, CheckResult, Event, Report, Rev, Shape, Span, Task, clip};
@@ -23,7 +24,7 @@ pub fn checks_for<'a>(commons: &Commons, tasks: impl IntoIterator<Item = &'a Tas
     for check in tasks.into_iter().filter_map(|task| task.check.clone()).map(|command| Check { command }) {
         checks.extend((!checks.contains(&check)).then_some(check));
     }
-    checks.retain(|_| commons.config().mode != Mode::Plan);
+    checks.retain(|_| commons.mode() != Mode::Plan);
     checks
 }
 
@@ -71,7 +72,7 @@ struct Texts {
 impl Agent {
     pub(super) async fn verify(&self) -> Result<Event> {
         let (commons, state, site) = (&self.crew.commons, &self.state, self.gate.site().await?);
-        let (goal, task, workspace) = (&commons.charter.goal, &state.assignment.task, &commons.workspace);
+        let (goal, task, workspace) = (&state.request, &state.assignment.task, &commons.workspace);
         let rev = match (&site.worktree, &state.base) {
             (Some(worktree), Some(base)) => {
                 let meant = |path: &str| state.written.contains(path) || task.files.iter().any(|file| file == path);
@@ -89,6 +90,11 @@ impl Agent {
             (Some(base), Some(rev)) => blocking(|| self.texts(base, rev))?,
             _ => Vec::new(),
         };
+        if state.chat && files.is_empty() && !wants_change(goal) {
+            return Ok(Event::Checked { agent: self.id(), rev, report: Report::default(), objection: None });
+        }
+        // In a conversation, the model hears once of what failed before its change, and is then let off.
+        let lenient = (state.chat && state.rejections > 0).then(|| Task { bar: Bar::NoWorse, ..task.clone() });
         let edits: Vec<Edited> = files
             .iter()
             .map(|file| Edited { path: &file.path, before: file.before.as_deref(), after: file.after.as_deref() })
@@ -101,7 +107,8 @@ impl Agent {
         };
         let baseline = match (known, &state.base) {
             (Some(known), _) => known,
-            (None, Some(base)) if report.ok() && touches_tests(&edits, &checks) => {
+            (None, _) if lenient.is_some() && files.is_empty() => report.clone(),
+            (None, Some(base)) if if report.ok() { touches_tests(&edits, &checks) } else { lenient.is_some() } => {
                 self.late_baseline(base, &checks).await?
             }
             (None, _) => Report::default(),
@@ -121,7 +128,7 @@ impl Agent {
         if state.style == Style::Rewrite && files.is_empty() && report.ok() && !matches!(task.bar, Bar::Tests(_)) {
             faults.push("Nothing has been changed yet.".into());
         }
-        faults.extend(objection(goal, task, &report, &baseline));
+        faults.extend(objection(goal, lenient.as_ref().unwrap_or(task), &report, &baseline));
         Ok(Event::Checked { agent: self.id(), rev, report, objection: (!faults.is_empty()).then(|| faults.join("\n")) })
     }
 

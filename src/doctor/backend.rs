@@ -30,6 +30,8 @@ pub async fn backend(mut project: Project, show: &mut dyn FnMut(Finding) -> Resu
     let pool = Pool::new(Arc::new(project), journal.clone());
     Actor::spawn(None, JournalActor { journal, lock: RunLock::take(scratch.path(), "doctor")?.into() }, ()).await?;
     Actor::spawn(None, PoolActor(pool.clone()), ()).await?;
+    let attended = pool.clone();
+    tokio::spawn(async move { attended.attend().await });
 
     let unreachable = |reason| Halt { verdict: Verdict::Unreachable, reason };
     let halted = async {

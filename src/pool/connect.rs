@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use futures_util::future::join_all;
 
-use super::Pool;
 use super::engine::{self, Primer, Progress, Server};
 use super::members::{Duty, Member};
+use super::{Dial, Pool};
 use crate::config::{BackendSettings, Config, Mode, Secret, Style};
 use crate::llm::{self, Backend, ErrorKind, Info};
-use crate::protocol::{Event, Verdict};
+use crate::protocol::Event;
 
 /// Below this many parameters, a model whose template has no tools will not manage them from a description either.
 const SMALL_MODEL: u64 = 4_000_000_000;
@@ -28,12 +28,22 @@ struct Seat {
 
 /// The life of the pool's child. It lasts while a backend is missing, or a server that it started is running.
 pub(super) async fn life(pool: Pool) -> Result<()> {
-    let (mut missing, mut server, mut announced) = (seats(&pool.project.config), None, false);
+    loop {
+        pool.dial.subscribe().wait_for(|dial| *dial == Dial::Wanted).await?;
+        let Some(reason) = fill(&pool).await? else { return Ok(()) };
+        pool.members.send_replace(Default::default());
+        pool.dial.send_replace(Dial::Failed(reason));
+    }
+}
+
+/// Fills the pool's seats, or says why it gave up.
+async fn fill(pool: &Pool) -> Result<Option<String>> {
+    let (mut missing, mut server) = (seats(&pool.project.config), None);
     // Unless the first backend is known to be hosted, the work is taken to be private.
     let mut private = true;
     for round in 0.. {
         let (mut joined, mut errors) = (Vec::new(), Vec::new());
-        let tries = join_all(missing.iter().map(|seat| connect(&pool, &seat.config))).await;
+        let tries = join_all(missing.iter().map(|seat| connect(pool, &seat.config))).await;
         for (seat, tried) in std::mem::take(&mut missing).into_iter().zip(tries) {
             match tried {
                 Ok((backend, own)) => {
@@ -50,15 +60,11 @@ pub(super) async fn life(pool: Pool) -> Result<()> {
         pool.members.send_modify(|members| members.0.extend(joined));
         let ready = !pool.members.borrow().choices(None).is_empty();
         if !ready && (pool.project.config.mode != Mode::Daemon || missing.is_empty()) {
-            pool.journal.record(Event::Halted { verdict: Verdict::Unreachable, reason: errors.join("\n") }).await;
-            return Ok(());
+            return Ok(Some(errors.join("\n")));
         }
         for error in errors.iter().filter(|_| round == 0) {
             let what = if ready { "going on without a backend" } else { "waiting for the server" };
             pool.journal.show(Event::Note { text: format!("{what}: {error}") });
-        }
-        if ready && !std::mem::replace(&mut announced, true) {
-            announce(&pool).await;
         }
         match &mut server {
             Some(server) => {
@@ -72,7 +78,7 @@ pub(super) async fn life(pool: Pool) -> Result<()> {
             None => tokio::time::sleep(REDIAL).await,
         }
     }
-    Ok(())
+    Ok(None)
 }
 
 /// The main backend, unless the list has one to take its place, and then the list.
@@ -111,11 +117,10 @@ fn may_pass(error: &anyhow::Error) -> bool {
     matches!(kind, Some(ErrorKind::Unreachable | ErrorKind::Interrupted | ErrorKind::Busy { .. }))
 }
 
-async fn announce(pool: &Pool) {
-    let info = pool.info().await;
-    let style = pool.project.config.agent.style.unwrap_or_else(|| expected_style(&info));
+pub(super) fn announcement(info: Info, config: &Config) -> Event {
+    let style = config.agent.style.unwrap_or_else(|| expected_style(&info));
     let Info { server, url, model, window, .. } = info;
-    pool.journal.record(Event::Connected { server: server.into(), url, model, window, style }).await;
+    Event::Connected { server: server.into(), url, model, window, style }
 }
 
 impl From<Progress> for Event {

@@ -19,22 +19,73 @@ use tokio::sync::watch;
 use crate::config::Project;
 use crate::journal::Journal;
 use crate::llm::Info;
+use crate::protocol::{Event, Halt, Verdict};
 use crate::supervise::Link;
 
-/// A run's pool. It works once its [`PoolActor`] runs.
+/// A run's pool. It works once its [`PoolActor`] runs and it is [`ready`](Self::ready).
 #[derive(Clone)]
 pub struct Pool {
     link: Link<actor::Request>,
     /// Empty until a server is found, and while foxden's own is restarting.
     members: watch::Sender<Members>,
+    dial: watch::Sender<Dial>,
     project: Arc<Project>,
     journal: Journal,
+}
+
+/// Whether the pool should have backends. It looks for none until it is asked to.
+#[derive(Clone, Debug, Default, PartialEq)]
+enum Dial {
+    #[default]
+    Idle,
+    Wanted,
+    Failed(String),
 }
 
 impl Pool {
     /// A pool for the backends that `project` configures, or else for one that it finds or starts.
     pub fn new(project: Arc<Project>, journal: Journal) -> Self {
-        Self { link: Link::default(), members: watch::Sender::default(), project, journal }
+        Self {
+            link: Link::default(),
+            members: watch::Sender::default(),
+            dial: watch::Sender::default(),
+            project,
+            journal,
+        }
+    }
+
+    /// The same pool for another run, whose `journal` is told of its own requests' retries.
+    pub fn lend(&self, journal: Journal) -> Self {
+        Self { journal, ..self.clone() }
+    }
+
+    /// Connects, unless that has been done, and gives what is known of the backend or why there is none.
+    pub async fn ready(&self) -> Result<Info, Halt> {
+        self.dial.send_replace(Dial::Wanted);
+        tokio::select! {
+            biased;
+            info = self.info() => Ok(info),
+            halt = self.failure() => Err(halt),
+        }
+    }
+
+    /// Connects, tells the journal what was found, and halts the run once there is no backend to be had.
+    pub async fn attend(&self) {
+        if let Ok(info) = self.ready().await {
+            self.journal.record(connect::announcement(info, &self.project.config)).await;
+        }
+        let Halt { verdict, reason } = self.failure().await;
+        self.journal.record(Event::Halted { verdict, reason }).await;
+    }
+
+    async fn failure(&self) -> Halt {
+        let mut changes = self.dial.subscribe();
+        loop {
+            if let Dial::Failed(reason) = changes.borrow_and_update().clone() {
+                return Halt { verdict: Verdict::Unreachable, reason };
+            }
+            let _ = changes.changed().await;
+        }
     }
 
     /// What is known of the backend, once there is one. Of several, the one with the smallest window.

@@ -36,6 +36,9 @@ pub struct Charter {
     pub images: Vec<super::Image>,
     /// How it is organised.
     pub shape: Shape,
+    /// Set if the run is a conversation, to the name that it can be taken up by.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub session: Option<String>,
     /// What judges the result.
     pub checks: Vec<Check>,
     /// The project's `AGENTS.md` when the run began.
@@ -54,6 +57,8 @@ pub enum Shape {
     Race,
     /// Planned, written in worktrees, judged and merged.
     Swarm,
+    /// No agent: the front end makes the calls.
+    Desk,
 }
 
 /// An effect that is about to happen, with what a restart needs to tell whether it did.
@@ -89,7 +94,7 @@ pub struct ToolResult {
 pub enum Event {
     /// The first event of every run.
     Started(Box<Charter>),
-    /// The run goes on in a new process.
+    /// The run goes on: in a new process, or with a conversation's next turn.
     Resumed,
     /// The pool has a backend, whose model is expected to manage `style`.
     Connected { server: String, url: String, model: String, window: u64, style: Style },
@@ -101,6 +106,23 @@ pub enum Event {
     Assigned(Box<Assignment>),
     /// The harness said something to an agent's model.
     Told { agent: String, text: String, seen: Seen },
+    /// The user said something to an agent: a correction while it works, or a conversation's next request.
+    Said {
+        agent: String,
+        text: String,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        images: Vec<super::Image>,
+    },
+    /// What the user has said became part of the agent's conversation.
+    Heard { agent: String },
+    /// The user asked for an agent's conversation to be made shorter.
+    Shorten { agent: String },
+    /// The user paused an agent, or let it go on.
+    Paused { agent: String, paused: bool },
+    /// The user named this point of a conversation.
+    Marked { name: String },
+    /// A conversation went back to when only `keep` entries were [`standing`].
+    Rewound { keep: usize },
     /// An agent's model answered.
     Replied { agent: String, reply: Reply },
     /// In the rewrite style, the model's code became `edit`, or could not be used for the reason given.
@@ -139,7 +161,7 @@ pub enum Event {
     Note { text: String },
     /// The run cannot go on for now.
     Halted { verdict: Verdict, reason: String },
-    /// The last event, unless the run is resumed.
+    /// The last event, unless the run is resumed. A conversation has one for each turn.
     Ended(Summary),
     /// A piece of an agent's reply.
     Streamed { agent: String, delta: Delta },
@@ -156,6 +178,10 @@ impl Event {
             Self::Assigned(assignment) => Some(&assignment.agent),
             Self::Touched { agent, .. } => agent.as_deref(),
             Self::Told { agent, .. }
+            | Self::Said { agent, .. }
+            | Self::Heard { agent }
+            | Self::Shorten { agent }
+            | Self::Paused { agent, .. }
             | Self::Replied { agent, .. }
             | Self::Sampled { agent, .. }
             | Self::Calling { agent, .. }
@@ -170,4 +196,15 @@ impl Event {
             _ => None,
         }
     }
+}
+
+/// The entries that no [`Event::Rewound`] has taken back.
+pub fn standing<E: std::borrow::Borrow<Entry>>(entries: Vec<E>) -> Vec<E> {
+    entries.into_iter().fold(Vec::new(), |mut standing, entry| {
+        match entry.borrow().event {
+            Event::Rewound { keep } => standing.truncate(keep),
+            _ => standing.push(entry),
+        }
+        standing
+    })
 }

@@ -29,6 +29,8 @@ pub enum Request {
 #[derive(Clone)]
 pub struct Coordinator {
     pub crew: Arc<Crew>,
+    /// Whether the tree stays up when a turn ends, for the next.
+    pub lingers: bool,
     /// A lock for each child's name. A kill takes a moment, and a successor must not start within it.
     pub lanes: Arc<DashMap<String, Arc<Mutex<()>>>>,
 }
@@ -53,19 +55,27 @@ impl State {
 impl Coordinator {
     async fn reconcile(&self, myself: &ActorRef<Request>, state: &mut State) -> Result<()> {
         let commons = &self.crew.commons;
+        state.board.mode = commons.mode();
         loop {
             state.catch_up(&commons.journal);
+            if state.board.ended && !self.lingers {
+                myself.stop(Some(DONE.into()));
+                return Ok(());
+            }
             let Some(decision) = state.board.decide() else { break };
             commons.journal.record(decision).await;
             failpoint("coordinator");
         }
+        if state.board.ended {
+            return Ok(());
+        }
         if let Some(summary) = state.board.summary() {
+            state.children.clear();
             myself.get_children().iter().for_each(ActorCell::kill);
             self.wind_up().await;
             // The children's last words count too.
             state.catch_up(&commons.journal);
             commons.journal.record(Event::Ended(state.board.summary().unwrap_or(summary))).await;
-            myself.stop(Some(DONE.into()));
             return Ok(());
         }
         commons.scopes.update(state.board.running());
@@ -161,7 +171,7 @@ impl Actor for Coordinator {
                 length = journal.longer_than(length).await;
             }
         });
-        let mut board = Board::new(&commons.charter, commons.config().mode, commons.config().swarm.clone());
+        let mut board = Board::new(&commons.charter, commons.mode(), commons.config().swarm.clone());
         board.plans_early = commons.charter.shape == Shape::Swarm && blocking(|| commons.workspace.glance()).is_some();
         Ok(State {
             board,

@@ -80,11 +80,16 @@ pub fn undo(project: &Project, run: &str, from: usize, force: bool) -> Result<Un
     let (entries, workspace) = (Store::open(&project.state())?.entries(run, 0)?, workspace(project, run)?);
     let last = steps(&entries).last().map_or(0, |(step, _)| step);
     ensure!(from <= last.max(1), "run {run} has only {last} steps");
+    take_back(&workspace, &entries, from, force)
+}
+
+/// Takes back what `entries` did to the user's tree from step `from` on.
+pub(super) fn take_back(workspace: &Workspace, entries: &[Entry], from: usize, force: bool) -> Result<Undone> {
     let changed = |before: &Rev, after: &Rev| {
         anyhow::Ok(workspace.changes(before, after)?.into_iter().map(|file| file.path).collect::<BTreeSet<_>>())
     };
     let (mut spans, mut unclear, mut origin) = (Vec::new(), BTreeSet::new(), None);
-    for Touch { before, after, blurred, .. } in touches(&entries).into_iter().filter(|touch| touch.step >= from) {
+    for Touch { before, after, blurred, .. } in touches(entries).into_iter().filter(|touch| touch.step >= from) {
         origin.get_or_insert_with(|| before.clone());
         let sure = force || after.is_some() && !blurred;
         let after = after.map_or_else(|| workspace.snapshot(), Ok)?;

@@ -152,9 +152,9 @@ async fn deliver(
     if let Some(why) = withheld {
         return withhold(why, report);
     }
-    if commons.config().mode == Mode::Normal {
+    if commons.mode() == Mode::Normal {
         let (diff, bypass) = (blocking(|| workspace.diff(&base, &rev))?, "`foxden resume -y` applies it");
-        if let Err(no) = commons.ask(NAME, "apply the swarm's change", &diff, bypass).await? {
+        if let Err(no) = commons.ask(NAME, "apply the swarm's change", &diff, None, bypass).await? {
             return withhold(no, report);
         }
     }

@@ -8,10 +8,14 @@
 //! ```
 
 mod board;
+mod conversation;
 mod coordinator;
 pub mod history;
+mod launch;
 mod merge_queue;
 mod root;
 mod run;
 
+pub use conversation::Conversation;
+pub use launch::Launch;
 pub use run::Run;

@@ -23,6 +23,8 @@ pub struct Root {
     pub journal: JournalActor,
     pub coordinator: Coordinator,
     pub link: Link<coordinator::Request>,
+    /// Whether the pool's actor belongs to another run's tree.
+    pub borrows_pool: bool,
 }
 
 #[derive(Default)]
@@ -36,7 +38,7 @@ impl Root {
         let (crew, root) = (&self.coordinator.crew, myself.get_cell());
         let id = match child {
             Child::Journal => Actor::spawn_linked(None, self.journal.clone(), (), root).await?.0.get_id(),
-            Child::Pool => Actor::spawn_linked(None, PoolActor(crew.pool.clone()), (), root).await?.0.get_id(),
+            Child::Pool => Actor::spawn_linked(None, PoolActor(crew.commons.pool.clone()), (), root).await?.0.get_id(),
             Child::Coordinator => {
                 let (coordinator, _) = Actor::spawn_linked(None, self.coordinator.clone(), (), root).await?;
                 self.link.set(coordinator.clone());
@@ -74,7 +76,9 @@ impl Actor for Root {
     async fn pre_start(&self, myself: ActorRef<()>, (): ()) -> Result<State, ActorProcessingErr> {
         let mut state = State::default();
         for child in [Child::Journal, Child::Pool, Child::Coordinator] {
-            self.start(child, &myself, &mut state).await?;
+            if child != Child::Pool || !self.borrows_pool {
+                self.start(child, &myself, &mut state).await?;
+            }
         }
         Ok(state)
     }

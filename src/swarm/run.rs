@@ -2,21 +2,20 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, ensure};
-use ractor::{Actor, ActorCell};
+use anyhow::Result;
+use ractor::ActorCell;
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
+use tokio_util::task::AbortOnDropHandle;
 
-use super::coordinator::{Coordinator, Request};
-use super::root::{Root, aborted};
-use crate::agent::{Crew, Roles};
-use crate::checks;
-use crate::config::{Mode, Project};
-use crate::journal::{Journal, JournalActor, RunLock, Store};
-use crate::pool::Pool;
-use crate::protocol::{Charter, Check, Command, Entry, Event, Image, Shape, Verdict};
+use super::coordinator::Request;
+use super::root::aborted;
+use super::{Launch, history};
+use crate::config::Project;
+use crate::journal::{RunLock, Store};
+use crate::protocol::{Command, Entry, Event, Image, Shape, Verdict};
 use crate::supervise::Link;
-use crate::tools::Commons;
+use crate::tools::{Commons, Desk};
 
 /// A live run. It needs Tokio's multi-threaded runtime, and dropping it kills every actor and command.
 pub struct Run {
@@ -25,70 +24,44 @@ pub struct Run {
     events: mpsc::UnboundedReceiver<Arc<Entry>>,
     root: ActorCell,
     life: Option<JoinHandle<()>>,
+    lingers: bool,
     ended: bool,
+    _connection: Option<AbortOnDropHandle<()>>,
 }
 
 impl Run {
-    /// Starts work on `goal`, with `images` to look at.
+    /// Starts work on `goal`, with `images` to look at. [`Launch`] has more options.
     pub async fn start(project: Project, shape: Shape, goal: &str, images: Vec<Image>) -> Result<Self> {
-        ensure!(!goal.trim().is_empty(), "the task is empty; say what should be done");
-        let config = project.config.clone();
-        let checks = match &config.checks[..] {
-            [] => checks::detect(&project.root),
-            commands => commands.iter().map(|command| Check { command: command.clone() }).collect(),
-        };
-        let races = shape == Shape::Solo && config.swarm.attempts > 1 && config.mode != Mode::Plan;
-        let charter = Charter {
-            run: std::iter::repeat_with(|| fastrand::digit(16)).take(8).collect(),
-            goal: goal.trim().into(),
-            shape: if races { Shape::Race } else { shape },
-            guidance: String::new(),
-            images,
-            checks,
-            config,
-        };
-        let (lock, store) = (RunLock::take(&project.state(), &charter.run)?, Store::open(&project.state())?);
-        Self::launch(project, charter, Vec::new(), store, lock).await
+        Launch { images, ..Launch::new(project) }.start(shape, goal).await
     }
 
     /// Carries on with the run that has this id, under its own settings and checks.
-    pub async fn resume(mut project: Project, run: &str) -> Result<Self> {
-        let (lock, store) = (RunLock::take(&project.state(), run)?, Store::open(&project.state())?);
-        let past = store.entries(run, 0)?;
-        let Some(Event::Started(charter)) = past.first().map(|entry| entry.event.clone()) else {
-            anyhow::bail!("the journal has no run {run}");
-        };
-        project.adopt(&charter.config)?;
-        let only_plans = project.config.mode == Mode::Plan && charter.config.mode != Mode::Plan;
-        ensure!(!only_plans, "run {run} changes files, so it cannot be resumed in plan mode");
-        Self::launch(project, *charter, past, store, lock).await
+    pub async fn resume(project: Project, run: &str) -> Result<Self> {
+        Launch::new(project).resume(run).await
     }
 
-    async fn launch(
-        mut project: Project,
-        charter: Charter,
-        past: Vec<Entry>,
-        store: Store,
-        lock: RunLock,
-    ) -> Result<Self> {
-        project.config.safety.container.iter().try_for_each(crate::safety::validate)?;
-        let roles = Roles::load(&mut project)?;
-        let ((sender, events), is_new) = (mpsc::unbounded_channel(), past.is_empty());
-        let (project, journal) = (Arc::new(project), Journal::new(past, sender));
-        project.warnings.iter().for_each(|text| journal.show(Event::Note { text: text.clone() }));
-        let mut commons = Commons::new(project.clone(), charter, journal.clone())?;
-        if is_new {
-            commons.complete_charter()?;
-        }
-        let opening = if is_new { Event::Started(Box::new(commons.charter.clone())) } else { Event::Resumed };
-        let commons = Arc::new(commons);
-        let crew = Arc::new(Crew::new(commons.clone(), Pool::new(project, journal), roles));
-        store.append(&lock, fastrand::i64(..), &opening.into())?;
-        let (journal, link) =
-            (JournalActor { journal: commons.journal.clone(), lock: Arc::new(lock) }, Link::default());
-        let root = Root { journal, coordinator: Coordinator { crew, lanes: Arc::default() }, link: link.clone() };
-        let (root, life) = Actor::spawn(None, root, ()).await?;
-        Ok(Self { commons, coordinator: link, events, root: root.get_cell(), life: Some(life), ended: false })
+    pub(super) fn new(
+        commons: Arc<Commons>,
+        coordinator: Link<Request>,
+        events: mpsc::UnboundedReceiver<Arc<Entry>>,
+        root: ActorCell,
+        life: JoinHandle<()>,
+        lingers: bool,
+    ) -> Self {
+        // At a desk, only a tool that needs a model makes the pool look for one.
+        let connection = (commons.charter.shape != Shape::Desk).then(|| tokio::spawn(stay_connected(commons.clone())));
+        let _connection = connection.map(AbortOnDropHandle::new);
+        Self { commons, coordinator, events, root, life: Some(life), lingers, ended: false, _connection }
+    }
+
+    /// The run's shared services.
+    pub fn commons(&self) -> &Arc<Commons> {
+        &self.commons
+    }
+
+    /// A way for `name` to call tools as part of this run. Its questions come as [`Event::Asked`].
+    pub fn desk(&self, name: &str) -> Desk {
+        Desk::new(self.commons.clone(), name)
     }
 
     /// The next event. The last is [`Event::Ended`], and by the `None` after it the run can be resumed.
@@ -106,25 +79,69 @@ impl Run {
         }
         let reason = "foxden's root supervisor crashed; set FOXDEN_DEBUG=1 to see where";
         let entry = entry.unwrap_or_else(|| Arc::new(aborted(&self.commons.charter, reason.into()).into()));
-        self.ended = matches!(entry.event, Event::Ended(_));
+        if let Event::Ended(summary) = &entry.event {
+            self.ended = !self.lingers || summary.verdict == Verdict::Aborted;
+            if self.ended && self.lingers {
+                self.root.stop(None);
+            }
+        }
         Some(entry)
     }
 
     /// Gives the run an order.
     pub fn send(&self, command: Command) {
+        let Commons { journal, consent, choices, masker, .. } = &*self.commons;
         match command {
-            Command::Answer(id, answer) => self.commons.consent.answer(id, answer),
+            Command::Answer(id, answer) => consent.answer(id, answer),
+            Command::Steer(agent, text) => {
+                journal.post(Event::Said { agent, text: masker.mask(&text).into(), images: Vec::new() })
+            }
+            Command::Pause(agent, paused) => journal.post(Event::Paused { agent, paused }),
             Command::Kill(agent) => self.coordinator.cast(Request::Kill(agent)),
+            Command::Choose(chosen) => drop(choices.send_replace(chosen)),
             Command::Interrupt => {
                 let reason = "stopped at your request".into();
-                self.commons.journal.post(Event::Halted { verdict: Verdict::Interrupted, reason });
+                journal.post(Event::Halted { verdict: Verdict::Interrupted, reason });
             }
         }
+    }
+
+    /// Ends a run of the shape [`Shape::Desk`]. The journal keeps it only if there is something to undo.
+    pub async fn close(mut self) -> Result<()> {
+        let reason = "no agent made these calls, and no check ran".into();
+        self.commons.journal.post(Event::Halted { verdict: Verdict::Unverified, reason });
+        while self.next().await.is_some() {}
+        let (state, run) = (self.commons.project.state(), &self.commons.charter.run);
+        let store = Store::open(&state)?;
+        if !history::changed_files(&store.entries(run, 0)?) {
+            self.commons.workspace.forget()?;
+            store.delete(run)?;
+            // The journal's actor may hold the lock for a moment more, and a lock file that stays does no harm.
+            RunLock::take(&state, run).into_iter().try_for_each(RunLock::discard)?;
+        }
+        Ok(())
     }
 }
 
 impl Drop for Run {
     fn drop(&mut self) {
         self.root.kill();
+    }
+}
+
+/// Has the pool connect, and try again with each turn that follows a failure.
+async fn stay_connected(commons: Arc<Commons>) {
+    let (journal, mut position) = (&commons.journal, 0);
+    loop {
+        commons.pool.attend().await;
+        let is_turning_point = |entry: &Arc<Entry>| matches!(entry.event, Event::Halted { .. } | Event::Resumed);
+        while journal
+            .read(&mut position)
+            .into_iter()
+            .rfind(is_turning_point)
+            .is_none_or(|it| it.event != Event::Resumed)
+        {
+            journal.longer_than(position).await;
+        }
     }
 }

@@ -5,13 +5,15 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use dashmap::DashSet;
+use tokio::sync::watch;
 
 use super::audit::Audit;
-use super::{Consent, Scopes};
+use super::{Consent, Registry, Scopes, Shelf};
 use crate::checks::Ledger;
-use crate::config::{Config, Project, read_text};
+use crate::config::{Config, Mode, Project, read_text};
 use crate::journal::{Journal, Memory};
-use crate::protocol::{Charter, clip};
+use crate::pool::Pool;
+use crate::protocol::{Charter, Choices, clip};
 use crate::safety::{Guard, Masker, Sandbox, names_key};
 use crate::workspace::Workspace;
 
@@ -26,6 +28,14 @@ pub struct Commons {
     pub charter: Charter,
     /// Its events.
     pub journal: Journal,
+    /// The settings that the user can change while it is live.
+    pub choices: watch::Sender<Choices>,
+    /// The way to the model.
+    pub pool: Pool,
+    /// Its tools.
+    pub tools: Registry,
+    /// What tools keep for as long as it is live.
+    pub shelf: Shelf,
     /// Its snapshots and worktrees.
     pub workspace: Workspace,
     /// The project's episodic memory.
@@ -46,7 +56,7 @@ pub struct Commons {
 
 impl Commons {
     /// Sets up the services, touching as little of the disk as it can.
-    pub fn new(project: Arc<Project>, charter: Charter, journal: Journal) -> Result<Self> {
+    pub fn new(project: Arc<Project>, charter: Charter, journal: Journal, pool: Pool) -> Result<Self> {
         let (config, state) = (&project.config, project.state());
         for name in config.backends.iter().filter_map(|backend| backend.api_key_env.as_ref()) {
             ensure!(names_key(name), "api_key_env: end `{name}` with _KEY or _TOKEN, so that commands never get it");
@@ -62,6 +72,10 @@ impl Commons {
             audit: Audit::new(&state, &charter.run),
             ledger: Ledger::default(),
             check_outputs: DashSet::new(),
+            choices: watch::Sender::new(config.into()),
+            tools: Registry::default(),
+            shelf: Shelf::default(),
+            pool,
             guard,
             charter,
             journal,
@@ -81,6 +95,11 @@ impl Commons {
         self.charter.guidance = clip(&self.masker.mask(&guidance), MAX_GUIDANCE);
         self.charter.goal = self.masker.mask(&self.charter.goal).into();
         Ok(())
+    }
+
+    /// What needs the user's consent now.
+    pub fn mode(&self) -> Mode {
+        self.choices.borrow().mode
     }
 
     /// The run's settings.

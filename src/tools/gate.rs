@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use tokio::sync::OnceCell;
 
 use super::site::UNSANDBOXED;
-use super::{Commons, Site, registry, text};
+use super::{Commons, Shelf, Site, text};
 use crate::checks;
 use crate::config::{Mode, digest};
 use crate::protocol::{
@@ -16,12 +16,13 @@ use crate::protocol::{
 use crate::safety::{self, Access, Job, Output, SafePath, Verdict};
 use crate::supervise::blocking;
 
-const CUT_OFF: &str = "This command was interrupted when foxden stopped, and was not run again. \
+const CUT_OFF: &str = "This command was interrupted, and was not run again. \
     It may have done all, part or none of its work: look, then decide whether to run it again.";
 
 /// Finds the project's Python programs, as the checks do.
 const IN_VIRTUALENV: &str =
     r#"for venv in venv .venv; do [ -e $venv/bin/python ] && PATH="$PWD/$venv/bin:$PATH"; done"#;
+const EDITS: &str = "edit files in this project";
 const NO_LOGIN: &str = "\nCommands get no keys or logins. If the remote needs one, ask the user to push.";
 
 /// What a role may do.
@@ -57,14 +58,15 @@ pub struct Gate {
     pub(super) permit: Permit,
     site: OnceCell<Site>,
     fetched: OnceCell<()>,
+    shelf: Shelf,
 }
 
 /// One call on its way through the gate: all that a tool can reach.
-pub(super) struct Call<'a> {
-    pub gate: &'a Gate,
-    pub order: &'a Order,
-    pub seen: Seen,
-    pub outcome: Option<Outcome>,
+pub struct Call<'a> {
+    pub(super) gate: &'a Gate,
+    pub(super) order: &'a Order,
+    pub(super) seen: Seen,
+    pub(super) outcome: Option<Outcome>,
     /// The user's tree before this call changed it.
     before: Option<Rev>,
     /// The tool's own name, however it was called.
@@ -76,7 +78,7 @@ pub(super) struct Call<'a> {
 impl Gate {
     /// The gate of the agent with this assignment.
     pub fn new(commons: Arc<Commons>, assignment: Assignment, permit: Permit) -> Self {
-        Self { commons, assignment, permit, site: OnceCell::new(), fetched: OnceCell::new() }
+        Self { commons, assignment, permit, site: OnceCell::new(), fetched: OnceCell::new(), shelf: Shelf::default() }
     }
 
     /// Where the agent works. A worktree is made when first needed: most judges never need theirs.
@@ -97,9 +99,9 @@ impl Gate {
     }
 
     /// Runs one call and journals its result. A refusal or a failure is a result like any other.
-    pub(super) async fn pass(&self, order: Order) -> Result<()> {
+    pub(super) async fn pass(&self, order: Order) -> Result<ToolResult> {
         let (commons, agent) = (&self.commons, &self.assignment.agent);
-        let resolved = registry::resolve(&order.call);
+        let resolved = commons.tools.resolve(&order.call);
         let tool = resolved.as_ref().map_or(&order.call.name, |(tool, _)| &tool.spec.name).clone();
         let mut call = Call {
             gate: self,
@@ -133,14 +135,17 @@ impl Gate {
             call.log(if failed { &text } else { "allowed" })?;
         }
         let result = ToolResult { text, failed, seen: call.seen, outcome: call.outcome };
-        commons.journal.record(Event::Called { agent: agent.clone(), call: order.call.id, tool, result }).await;
-        Ok(())
+        commons
+            .journal
+            .record(Event::Called { agent: agent.clone(), call: order.call.id, tool, result: result.clone() })
+            .await;
+        Ok(result)
     }
 
     /// Why the agent may change nothing, if so.
     fn read_only(&self) -> Option<String> {
         let writer = matches!(self.assignment.duty, Duty::Write { .. }) && !self.permit.writes.is_empty();
-        match self.commons.config().mode {
+        match self.commons.mode() {
             Mode::Plan => Some("refused: plan mode changes nothing. Describe the change instead".into()),
             _ => (!writer)
                 .then(|| format!("refused: the {} role may not change files in this turn", self.assignment.role)),
@@ -149,11 +154,14 @@ impl Gate {
 
     /// Whether the user is asked before their own tree changes.
     fn asks_before_changes(&self) -> bool {
-        self.commons.config().mode == Mode::Normal && self.assignment.start.is_none()
+        self.commons.mode() == Mode::Normal && self.assignment.start.is_none()
     }
 
-    pub(super) async fn ask(&self, action: &str, detail: &str, bypass: &str) -> Result<()> {
-        self.commons.ask(&self.assignment.agent, action, detail, bypass).await?.map_err(|no| anyhow!("refused: {no}"))
+    pub(super) async fn ask(&self, action: &str, detail: &str, rule: Option<String>, bypass: &str) -> Result<()> {
+        self.commons
+            .ask(&self.assignment.agent, action, detail, rule, bypass)
+            .await?
+            .map_err(|no| anyhow!("refused: {no}"))
     }
 }
 
@@ -200,7 +208,7 @@ impl Call<'_> {
     ) -> Result<()> {
         let name = path.relative();
         if self.gate.asks_before_changes() {
-            self.gate.ask(&format!("edit {name}"), &diff(), "pass -y or `-m auto-edit`").await?;
+            self.gate.ask(&format!("edit {name}"), &diff(), Some(EDITS.into()), "pass -y or `-m auto-edit`").await?;
             let unchanged = std::fs::read(path.absolute()).ok().as_deref() == old;
             ensure!(unchanged, "{name} changed while the user was being asked; read it again");
         }
@@ -222,18 +230,18 @@ impl Call<'_> {
             gate.commons.masker.unmask(command) == command,
             "refused: a command would get a [masked:...] placeholder as it is; file_write and file_edit restore it"
         );
-        ensure!(!network || config.mode != Mode::Plan, "refused: plan mode has no network and pushes nothing");
+        ensure!(!network || gate.commons.mode() != Mode::Plan, "refused: plan mode has no network and pushes nothing");
         let action = match (pushes, network) {
             (true, _) => "push, with the network",
             (_, true) => "run a command with the network",
             _ => "run a command",
         };
         if let Some(gaps) = gate.commons.gaps() {
-            gate.ask(&format!("{action} in an incomplete sandbox ({gaps})"), command, UNSANDBOXED).await?;
-        } else if network && config.mode < Mode::Yolo {
-            gate.ask(action, command, "pass -y").await?;
+            gate.ask(&format!("{action} in an incomplete sandbox ({gaps})"), command, None, UNSANDBOXED).await?;
+        } else if network {
+            self.reach(action, command, &format!("run `{command}` with the network")).await?;
         } else if !read_only && gate.asks_before_changes() {
-            gate.ask(action, command, "pass -y or `-m auto-edit`").await?;
+            gate.ask(action, command, Some(rule_for(command)), "pass -y or `-m auto-edit`").await?;
         }
         if !read_only {
             site.stirred.store(true, std::sync::atomic::Ordering::Relaxed);
@@ -251,6 +259,20 @@ impl Call<'_> {
             output.text += NO_LOGIN;
         }
         Ok(output)
+    }
+
+    /// Gets consent for an `action` beyond the sandbox: the network, the desktop, a push. `rule` covers its like.
+    pub async fn reach(&self, action: &str, detail: &str, rule: &str) -> Result<()> {
+        match self.gate.commons.mode() {
+            Mode::Plan => bail!("refused: in plan mode, foxden does not {action}"),
+            Mode::Normal | Mode::AutoEdit => self.gate.ask(action, detail, Some(rule.into()), "pass -y").await,
+            Mode::Yolo | Mode::Daemon => Ok(()),
+        }
+    }
+
+    /// What a family of tools keeps between calls in this tree: until the run ends, or a worktree's agent stops.
+    pub fn kept<T: Default + Send + Sync + 'static>(&self) -> Arc<T> {
+        if self.gate.assignment.start.is_some() { self.gate.shelf.get() } else { self.gate.commons.shelf.get() }
     }
 
     /// The bytes that a result may fill, leaving some for a line about it.
@@ -295,5 +317,13 @@ impl Call<'_> {
         };
         self.before.clone_from(before);
         Ok(Some(text.into()))
+    }
+}
+
+/// What "always" means for `command`: a program with its subcommand, or else exactly this.
+fn rule_for(command: &str) -> String {
+    match re!(r"^([\w.-]+ [a-z][a-z-]*)( [\w ./:=@,+-]*)?$").captures(command.trim()) {
+        Some(simple) => format!("run `{}` with any plain arguments", &simple[1]),
+        None => format!("run `{command}`"),
     }
 }

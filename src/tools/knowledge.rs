@@ -4,12 +4,21 @@ use anyhow::{Result, ensure};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Call, Tool};
+use super::{Call, Class, Registered, Tool};
 use crate::journal::MemoryKind;
 use crate::supervise::blocking;
 
 /// The tool whose latest result outlives every compaction.
 pub const WORKING_MEMORY: &str = "working_memory";
+
+pub(super) fn tools() -> Vec<Registered> {
+    vec![
+        Registered::of::<Notes>(WORKING_MEMORY, Class::Reads),
+        Registered::of::<Query>("knowledge_query", Class::Reads),
+        Registered::of::<Add>("knowledge_add", Class::Changes),
+        Registered::of::<Forget>("knowledge_forget", Class::Changes),
+    ]
+}
 
 /// Replace your notes on this task (plan, hypothesis, open questions, facts). They are kept when history is shortened
 #[derive(Deserialize, JsonSchema)]

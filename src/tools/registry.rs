@@ -1,47 +1,49 @@
 //! Every tool, and how a model finds those that its prompt does not list.
 
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use anyhow::{Context, Result, anyhow};
+use dashmap::DashMap;
 use futures_util::future::BoxFuture;
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{Call, files, knowledge, search, shell, turn};
 use crate::protocol::{ToolCall, ToolSpec};
 
-static TOOLS: LazyLock<Vec<Registered>> = LazyLock::new(|| {
-    vec![
-        register::<files::Read>("file_read", Listing::Always),
-        register::<files::Write>("file_write", Listing::Always),
-        register::<files::Edit>("file_edit", Listing::Always),
-        register::<shell::Exec>("shell_exec", Listing::Always),
-        register::<search::Grep>("grep_search", Listing::Always),
-        register::<Search>("tool_search", Listing::Always),
-        register::<Indirect>(INDIRECT, Listing::Always),
-        register::<turn::Submit>("plan_submit", Listing::InSwarms),
-        register::<turn::Ballot>("vote", Listing::InSwarms),
-        register::<knowledge::Notes>(knowledge::WORKING_MEMORY, Listing::OnSearch),
-        register::<knowledge::Query>("knowledge_query", Listing::OnSearch),
-        register::<knowledge::Add>("knowledge_add", Listing::OnSearch),
-        register::<knowledge::Forget>("knowledge_forget", Listing::OnSearch),
-    ]
+/// The tools that every run has, a family to a line.
+static BUILT_IN: LazyLock<Vec<Arc<Registered>>> = LazyLock::new(|| {
+    use Class::{Changes, Reads};
+    let mut tools = vec![
+        Registered::of::<files::Read>("file_read", Reads).listed(Listing::Always),
+        Registered::of::<files::Write>("file_write", Changes).listed(Listing::Always),
+        Registered::of::<files::Edit>("file_edit", Changes).listed(Listing::Always),
+        Registered::of::<shell::Exec>("shell_exec", Changes).listed(Listing::Always),
+        Registered::of::<search::Grep>("grep_search", Reads).listed(Listing::Always),
+        Registered::of::<Search>("tool_search", Reads).listed(Listing::Always),
+        Registered::of::<Indirect>(INDIRECT, Changes).listed(Listing::Always),
+        Registered::of::<turn::Submit>("plan_submit", Reads).listed(Listing::InSwarms),
+        Registered::of::<turn::Ballot>("vote", Reads).listed(Listing::InSwarms),
+    ];
+    tools.extend(knowledge::tools());
+    tools.into_iter().map(Arc::new).collect()
 });
 
 const INDIRECT: &str = "tool_call";
 
 /// A tool's arguments, and what it does with them.
-pub(super) trait Tool: DeserializeOwned + JsonSchema + Send + 'static {
+pub trait Tool: DeserializeOwned + JsonSchema + Send + 'static {
     /// Gives what the model is told. So does an error, unless it is a [`Halt`](crate::protocol::Halt).
     fn run(self, call: &mut Call<'_>) -> impl Future<Output = Result<String>> + Send;
 }
 
 /// When a tool takes up room in the prompt.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Listing {
     /// In every run.
     Always,
@@ -51,28 +53,67 @@ pub enum Listing {
     OnSearch,
 }
 
-pub(super) struct Registered {
-    pub spec: ToolSpec,
-    listing: Listing,
-    pub run: for<'a> fn(Map<String, Value>, &'a mut Call<'_>) -> BoxFuture<'a, Result<String>>,
+/// The most that a tool does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Class {
+    /// It changes nothing.
+    Reads,
+    /// It may change the tree, so `normal` mode asks.
+    Changes,
+    /// It goes beyond the sandbox, so it needs consent in every mode but `yolo` and `daemon`.
+    Reaches,
 }
 
-fn register<T: Tool>(name: &str, listing: Listing) -> Registered {
+/// A tool's arguments as JSON.
+pub type Arguments = Map<String, Value>;
+type Runner = dyn for<'a> Fn(Arguments, &'a mut Call<'_>) -> BoxFuture<'a, Result<String>> + Send + Sync;
+
+/// A tool as the registry holds it.
+pub struct Registered {
+    /// What a model is shown.
+    pub spec: ToolSpec,
+    /// What it does.
+    pub class: Class,
+    /// When a model is shown it.
+    pub listing: Listing,
+    pub(super) run: Box<Runner>,
+}
+
+impl Registered {
+    /// The tool whose arguments and description are `T` and its doc comments.
+    pub fn of<T: Tool>(name: &str, class: Class) -> Self {
+        Self::new(spec_of::<T>(name), class, |arguments, call| {
+            Box::pin(async move { parse::<T>(arguments)?.run(call).await })
+        })
+    }
+
+    /// A tool that is a row of a table, or that is only known at run time.
+    pub(super) fn new(
+        spec: ToolSpec,
+        class: Class,
+        run: impl for<'a> Fn(Arguments, &'a mut Call<'_>) -> BoxFuture<'a, Result<String>> + Send + Sync + 'static,
+    ) -> Self {
+        Self { spec, class, listing: Listing::OnSearch, run: Box::new(run) }
+    }
+
+    fn listed(self, listing: Listing) -> Self {
+        Self { listing, ..self }
+    }
+}
+
+/// The schema of `T`, with its doc comment as the description.
+pub(super) fn spec_of<T: JsonSchema>(name: &str) -> ToolSpec {
     let mut settings = SchemaSettings::draft07().with_transform(RecursiveTransform(tighten));
     (settings.inline_subschemas, settings.meta_schema) = (true, None);
     let mut schema = settings.into_generator().into_root_schema_for::<T>();
     let description = schema.remove("description").and_then(|text| text.as_str().map(String::from)).unwrap_or_default();
-    let spec = ToolSpec { name: name.into(), description, parameters: schema.to_value() };
-    Registered {
-        spec,
-        listing,
-        run: |arguments, call| {
-            Box::pin(async move {
-                let tool: T = serde_path_to_error::deserialize(Value::Object(arguments)).context("bad arguments")?;
-                tool.run(call).await
-            })
-        },
-    }
+    ToolSpec { name: name.into(), description, parameters: schema.to_value() }
+}
+
+/// Reads a call's arguments. An error names the field.
+pub(super) fn parse<T: DeserializeOwned>(arguments: Arguments) -> Result<T> {
+    serde_path_to_error::deserialize(Value::Object(arguments)).context("bad arguments")
 }
 
 /// Drops from a schema what costs tokens in every request and tells a model nothing.
@@ -85,33 +126,51 @@ fn tighten(schema: &mut schemars::Schema) {
     }
 }
 
-/// The tools with this listing.
+/// The built-in tools with this listing.
 pub fn listed(listing: Listing) -> impl Iterator<Item = ToolSpec> {
-    TOOLS.iter().filter(move |tool| tool.listing == listing).map(|tool| tool.spec.clone())
+    BUILT_IN.iter().filter(move |tool| tool.listing == listing).map(|tool| tool.spec.clone())
 }
 
-/// The tool called `name`.
+/// The built-in tool called `name`.
 pub fn spec(name: &str) -> Option<ToolSpec> {
-    find(name).ok().map(|tool| tool.spec.clone())
+    Registry::default().find(name).ok().map(|tool| tool.spec.clone())
 }
 
-fn find(name: &str) -> Result<&'static Registered> {
-    TOOLS.iter().find(|tool| tool.spec.name.eq_ignore_ascii_case(name)).ok_or_else(|| {
-        let listed = TOOLS.iter().filter(|tool| tool.listing != Listing::OnSearch);
-        let names: Vec<&str> = listed.map(|tool| tool.spec.name.as_str()).collect();
-        anyhow!("there is no tool `{name}`; the tools are {}", names.join(", "))
-    })
-}
+/// A run's tools: those built in, and those added to it.
+#[derive(Default)]
+pub struct Registry(DashMap<String, Arc<Registered>>);
 
-/// The tool that `call` means, directly or through `tool_call`, with its arguments.
-pub(super) fn resolve(call: &ToolCall) -> Result<(&'static Registered, Map<String, Value>)> {
-    let tool = find(&call.name)?;
-    if tool.spec.name != INDIRECT {
-        return Ok((tool, call.arguments.clone()));
+impl Registry {
+    /// Adds a tool, or replaces one that was added. A built-in tool keeps its name.
+    pub fn add(&self, tool: Registered) {
+        self.0.insert(tool.spec.name.clone(), Arc::new(tool));
     }
-    let inner: Indirect =
-        serde_path_to_error::deserialize(Value::Object(call.arguments.clone())).context("bad arguments")?;
-    Ok((find(&inner.name)?, inner.arguments))
+
+    /// Every tool.
+    pub fn all(&self) -> Vec<Arc<Registered>> {
+        let mut added: Vec<_> = self.0.iter().map(|tool| tool.clone()).collect();
+        added.sort_by(|a, b| a.spec.name.cmp(&b.spec.name));
+        [BUILT_IN.clone(), added].concat()
+    }
+
+    /// The tool called `name`, in any case.
+    pub fn find(&self, name: &str) -> Result<Arc<Registered>> {
+        self.all().into_iter().find(|tool| tool.spec.name.eq_ignore_ascii_case(name)).ok_or_else(|| {
+            let listed = BUILT_IN.iter().filter(|tool| tool.listing != Listing::OnSearch);
+            let names: Vec<&str> = listed.map(|tool| tool.spec.name.as_str()).collect();
+            anyhow!("there is no tool `{name}`; the tools are {}", names.join(", "))
+        })
+    }
+
+    /// The tool that `call` means, directly or through `tool_call`, with its arguments.
+    pub(super) fn resolve(&self, call: &ToolCall) -> Result<(Arc<Registered>, Arguments)> {
+        let tool = self.find(&call.name)?;
+        if tool.spec.name != INDIRECT {
+            return Ok((tool, call.arguments.clone()));
+        }
+        let inner: Indirect = parse(call.arguments.clone())?;
+        Ok((self.find(&inner.name)?, inner.arguments))
+    }
 }
 
 /// Find more tools
@@ -121,7 +180,7 @@ struct Search {
 }
 
 impl Tool for Search {
-    async fn run(self, _: &mut Call<'_>) -> Result<String> {
+    async fn run(self, call: &mut Call<'_>) -> Result<String> {
         let query = self.query.to_lowercase();
         let stems: Vec<String> = (query.split(|c: char| !c.is_alphanumeric()))
             .filter(|word| word.len() > 2)
@@ -131,7 +190,8 @@ impl Tool for Search {
             let text = format!("{0} {0} {1}", tool.name, tool.description.to_lowercase());
             stems.iter().map(|stem| text.matches(stem).count()).sum::<usize>()
         };
-        let mut found: Vec<ToolSpec> = listed(Listing::OnSearch).filter(|tool| score(tool) > 0).collect();
+        let unlisted = call.gate.commons.tools.all().into_iter().filter(|tool| tool.listing == Listing::OnSearch);
+        let mut found: Vec<ToolSpec> = unlisted.map(|tool| tool.spec.clone()).filter(|tool| score(tool) > 0).collect();
         found.sort_by_key(|tool| std::cmp::Reverse(score(tool)));
         let rows: Vec<String> = found.iter().take(3).map(serde_json::to_string).collect::<Result<_, _>>()?;
         Ok(if rows.is_empty() { "No other tool does that; try shell_exec.".into() } else { rows.join("\n") })

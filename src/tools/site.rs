@@ -44,8 +44,7 @@ impl Commons {
         if !swarm.copy.is_empty() {
             self.masker.learn(blocking(|| guard.copied_secrets()));
         }
-        if let Some(command) = swarm.setup.as_deref().filter(|_| worktree.is_new() && self.config().mode != Mode::Plan)
-        {
+        if let Some(command) = swarm.setup.as_deref().filter(|_| worktree.is_new() && self.mode() != Mode::Plan) {
             self.allow_own_commands().await?;
             self.audit(HARNESS, "setup", command.into(), "allowed")?;
             let job =
@@ -139,7 +138,7 @@ impl Commons {
 
     /// A worktree to check in place of the user's tree, for as long as they have approved no change to that.
     async fn stand_in_for(&self, site: &Site) -> Result<Option<Site>> {
-        if site.worktree.is_some() || self.config().mode != Mode::Normal || self.has_touched() {
+        if site.worktree.is_some() || self.mode() != Mode::Normal || self.has_touched() {
             return Ok(None);
         }
         let rev = blocking(|| self.workspace.snapshot())?;
@@ -151,7 +150,7 @@ impl Commons {
     /// Fetches the dependencies that `site` lacks, since commands have no network to do it themselves.
     pub(super) async fn fetch(&self, site: &Site) -> Result<()> {
         // A manifest that a model wrote could name any host, so that is the network on request: yolo only.
-        if self.config().mode < Mode::Yolo && blocking(|| self.manifests_changed(site))? {
+        if self.mode() < Mode::Yolo && blocking(|| self.manifests_changed(site))? {
             return Ok(());
         }
         for warning in checks::fetch(&site.sandbox, site.guard.root()).await {
@@ -181,7 +180,7 @@ impl Commons {
         let ask = || async {
             let commands: Vec<&str> = self.charter.checks.iter().map(|check| check.command.as_str()).collect();
             let action = format!("run the checks in an incomplete sandbox ({gaps})");
-            let answer = self.ask(HARNESS, &action, &commands.join("\n"), UNSANDBOXED).await?;
+            let answer = self.ask(HARNESS, &action, &commands.join("\n"), None, UNSANDBOXED).await?;
             answer.map_err(|reason| anyhow::Error::from(Halt { verdict: Verdict::NeedsConsent, reason }))
         };
         self.consent.unsandboxed_checks.get_or_try_init(ask).await.copied()

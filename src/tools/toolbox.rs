@@ -50,7 +50,7 @@ impl Actor for ToolboxActor {
         (): &mut (),
     ) -> Result<(), ActorProcessingErr> {
         failpoint("toolbox");
-        let _ = reply.send(self.gate.pass(order).await);
+        let _ = reply.send(self.gate.pass(order).await.map(drop));
         Ok(())
     }
 }

@@ -5,7 +5,8 @@ use std::path::Path;
 /// From the top down. A module imports only from rows below its own.
 const ROWS: &[&[&str]] = &[
     &["cli"],
-    &["ui", "doctor"],
+    &["ui", "serve", "doctor"],
+    &["workflow", "telemetry"],
     &["swarm"],
     &["agent"],
     &["tools"],

@@ -44,7 +44,7 @@ pub(super) fn start(container: &Container, view: &View, script: &str) -> anyhow:
     // The client goes first, so that it cannot create the container after its removal.
     let mut command = watched(&format!(r#"kill -9 $$; "$1" rm --force {name}"#));
     command.arg(program).args(arguments(container, view, &name)).args(["sh", "-c", BEST_SHELL, script]);
-    Running::start(command).with_context(|| format!("cannot start {engine}"))
+    Running::start(command, view).with_context(|| format!("cannot start {engine}"))
 }
 
 fn arguments(container: &Container, view: &View, name: &str) -> Vec<String> {

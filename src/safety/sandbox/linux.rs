@@ -101,7 +101,7 @@ impl Support {
                 // SAFETY: `restrict` makes two system calls.
                 unsafe { command.pre_exec(move || Ok(jail::restrict(rules.as_ref())?)) };
             }
-            return Running::start(command).context("cannot start the shell");
+            return Running::start(command, view).context("cannot start the shell");
         }
         // From its ninth version Landlock keeps a process from the sockets of others. Before that they are hidden.
         let (rules, sockets) = match (view.network, self.landlock) {
@@ -114,7 +114,7 @@ impl Support {
         let mut command = Command::new(&*SHELL);
         fill(&mut command);
         let jail = confine(&mut command, view, sockets, rules)?;
-        Running::start(command).map_err(|error| explain(&jail, &error))
+        Running::start(command, view).map_err(|error| explain(&jail, &error))
     }
 }
 

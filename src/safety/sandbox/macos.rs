@@ -37,7 +37,7 @@ impl Support {
         let mut command = super::process::watched(":");
         command.args(["/usr/bin/sandbox-exec", "-p", &profile(view)]).arg(&*super::SHELL).current_dir(&view.cwd);
         fill(&mut command);
-        anyhow::Context::context(super::process::Running::start(command), "cannot start sandbox-exec")
+        anyhow::Context::context(super::process::Running::start(command, view), "cannot start sandbox-exec")
     }
 }
 

@@ -5,6 +5,7 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::os::fd::AsFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, Stdio};
 use std::time::Duration;
@@ -13,6 +14,7 @@ use rustix::buffer::spare_capacity;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe;
 
+use super::view::View;
 use super::{Exit, Output};
 
 /// More than a pipe holds. A survivor that keeps writing cannot hold up the result.
@@ -37,9 +39,10 @@ pub(super) struct Running {
 }
 
 impl Running {
-    pub(super) fn start(mut command: Command) -> io::Result<Self> {
+    pub(super) fn start(mut command: Command, view: &View) -> io::Result<Self> {
         let (reader, writer) = io::pipe()?;
-        command.stdin(Stdio::piped()).stdout(writer.try_clone()?).stderr(writer);
+        let stdout = view.io.as_ref().map_or(writer.as_fd(), AsFd::as_fd).try_clone_to_owned()?;
+        command.stdin(Stdio::piped()).stdout(stdout).stderr(writer);
         let output = pipe::Receiver::from_owned_fd(reader.into())?;
         Ok(Self { child: tokio::process::Command::from(command).spawn()?, output })
     }

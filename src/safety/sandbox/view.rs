@@ -37,6 +37,8 @@ pub(super) enum Layer {
 /// All that a backend needs to confine one command.
 #[derive(Debug, Default)]
 pub(super) struct View {
+    /// Its standard output, if that is not to be collected.
+    pub(super) io: Option<std::os::fd::OwnedFd>,
     pub(super) cwd: PathBuf,
     pub(super) network: bool,
     pub(super) layers: Vec<Layer>,

@@ -97,6 +97,12 @@ impl Card {
         }
     }
 
+    /// Sets its agent to work again, on a conversation's next turn.
+    pub fn reopen(&mut self) {
+        (self.stage, self.winner, self.missed) = (Stage::Open, None, false);
+        self.seats.iter_mut().for_each(|seat| seat.status = Status::Working);
+    }
+
     pub fn is_running(&self) -> bool {
         !self.seats.is_empty() && !matches!(self.stage, Stage::Landed | Stage::Failed(_))
     }

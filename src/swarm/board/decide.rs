@@ -19,6 +19,9 @@ const RETRIES: usize = 2;
 impl Board {
     /// The next decision. Each is journaled and applied before the next is asked for.
     pub fn decide(&self) -> Option<Event> {
+        if self.ended {
+            return self.unheard.then_some(Event::Resumed);
+        }
         if self.plans_early && self.halt.is_none() && self.style == Some(Style::Tools) && self.agents + self.plans == 0
         {
             return Some(self.architect(String::new()));
@@ -170,7 +173,7 @@ impl Board {
             _ if stops.iter().any(|stop| matches!(stop, Stop::Budget(_))) => 0,
             // There, a stall means that nothing points at code, which is the same for every attempt.
             (_, Some(Style::Rewrite)) if stops.iter().any(|stop| matches!(stop, Stop::Stalled(_))) => 0,
-            (Shape::Solo, _) => 1 + usize::from(matches!(stops[..], [Stop::Crashed(_)])),
+            (Shape::Solo, _) => 1 + usize::from(!self.chat && matches!(stops[..], [Stop::Crashed(_)])),
             _ if !card.missed => first,
             (_, Some(Style::Rewrite)) => self.settings.agents.max(first + RETRIES),
             // Each of these burns many requests, and a model that ends so twice will do it a third time.

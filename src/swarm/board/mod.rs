@@ -9,6 +9,8 @@ mod report;
 #[cfg(test)]
 mod tests;
 
+use std::collections::HashSet;
+
 use card::{Card, Seat, Stage, Status};
 pub use decide::MAIN;
 
@@ -69,7 +71,7 @@ struct Delivery {
 pub struct Board {
     goal: String,
     shape: Shape,
-    mode: Mode,
+    pub mode: Mode,
     settings: SwarmSettings,
     /// The commands that the user's project, rather than a model, is judged by.
     checks: Vec<String>,
@@ -88,6 +90,13 @@ pub struct Board {
     landings: Vec<(String, Rev)>,
     delivery: Option<Delivery>,
     halt: Option<(Verdict, String)>,
+    /// Whether the run is a conversation, in which the one agent takes turn after turn.
+    chat: bool,
+    /// Whether the user has said something there that the agent has yet to hear.
+    unheard: bool,
+    /// Whether the run, or a conversation's turn, is over.
+    pub ended: bool,
+    paused: HashSet<String>,
     /// The parts of the summary that add up as the run goes.
     tally: Summary,
 }
@@ -113,12 +122,27 @@ impl Board {
             landings: Vec::new(),
             delivery: None,
             halt: None,
+            chat: charter.session.is_some(),
+            unheard: false,
+            ended: false,
+            paused: HashSet::new(),
         }
     }
 
     pub fn apply(&mut self, event: &Event) {
         match event {
-            Event::Resumed => self.halt = None,
+            Event::Resumed => {
+                (self.halt, self.ended, self.paused) = Default::default();
+                if std::mem::take(&mut self.unheard) {
+                    self.cards.iter_mut().for_each(Card::reopen);
+                }
+            }
+            // Words that came too late for a turn begin the next, unless the user stopped it.
+            Event::Ended(_) => (self.ended, self.unheard) = (true, self.unheard && self.halt.is_none()),
+            Event::Said { .. } | Event::Shorten { .. } => self.unheard = self.chat,
+            Event::Heard { .. } => self.unheard = false,
+            Event::Paused { agent, paused: true } => drop(self.paused.insert(agent.clone())),
+            Event::Paused { agent, .. } => drop(self.paused.remove(agent)),
             Event::Halted { verdict: Verdict::Unreachable, .. } if self.only_delivery_is_left() => {}
             Event::Halted { verdict, reason } => drop(self.halt.get_or_insert((*verdict, reason.clone()))),
             Event::Connected { style, .. } => drop(self.style.get_or_insert(*style)),
@@ -165,7 +189,8 @@ impl Board {
         let architects = self.architects.iter().map(|seat| (seat, 0));
         let seats =
             architects.chain(self.cards.iter().flat_map(|card| card.seats.iter().map(|seat| (seat, card.rank))));
-        let turns = seats.filter(|(seat, _)| seat.status == Status::Working);
+        let turns =
+            seats.filter(|(seat, _)| seat.status == Status::Working && !self.paused.contains(&seat.assignment.agent));
         // A second attempt at a task matters less than a first attempt at any.
         let rank =
             |seat: &Seat, rank| if matches!(seat.assignment.duty, Duty::Write { attempt: 1.. }) { 0 } else { rank };
@@ -185,7 +210,7 @@ impl Board {
     }
 
     fn chore(&self) -> Option<Chore> {
-        if self.shape == Shape::Solo {
+        if matches!(self.shape, Shape::Solo | Shape::Desk) {
             return None;
         }
         let (Some(base), Some(tip)) = (&self.base, self.tip.clone()) else { return Some(Chore::Baseline) };

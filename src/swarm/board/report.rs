@@ -66,6 +66,7 @@ impl Board {
         match own.0.len() {
             _ if self.mode == Mode::Plan => (Verdict::Unverified, "plan mode changes and checks nothing".into()),
             _ if !report.ok() => (Verdict::Failed, report.explain()),
+            0 if self.chat && !self.checks.is_empty() => (Verdict::Unverified, "nothing was changed".into()),
             0 => (Verdict::Unverified, "this project has no checks; name one with --check".into()),
             _ if !own.proves() => (Verdict::Unverified, format!("{commands} ran no tests")),
             count => (Verdict::Verified, format!("{commands} {}", if count == 1 { "passes" } else { "pass" })),

@@ -9,7 +9,7 @@ fn play(seed: u64) -> (Charter, Vec<Event>, Summary) {
     (config.swarm.agents, config.swarm.attempts) = (random.usize(1..6), random.usize(1..3));
     let shape = [Shape::Solo, Shape::Race, Shape::Swarm, Shape::Swarm][random.usize(..4)];
     let (run, goal, guidance) = Default::default();
-    let charter = Charter { run, goal, guidance, images: Vec::new(), shape, checks: Vec::new(), config };
+    let charter = Charter { run, goal, guidance, images: Vec::new(), shape, session: None, checks: Vec::new(), config };
     let style = if random.u8(..4) == 0 { Style::Rewrite } else { Style::Tools };
     let (server, url, model) = Default::default();
     let (mut board, mut journal) = (fold(&charter, &[]), Vec::new());

@@ -1,0 +1,134 @@
+//! Brings a run to life: writes its charter or reads it back, and starts its tree.
+
+use std::sync::Arc;
+
+use anyhow::{Result, bail, ensure};
+use ractor::Actor;
+use tokio::sync::mpsc;
+
+use super::Run;
+use super::coordinator::Coordinator;
+use super::root::Root;
+use crate::agent::{Crew, Roles};
+use crate::checks;
+use crate::config::{Mode, Project};
+use crate::journal::{Journal, JournalActor, RunLock, Store};
+use crate::pool::Pool;
+use crate::protocol::{Charter, Check, Entry, Event, Image, Shape, Verdict};
+use crate::supervise::Link;
+use crate::tools::{Commons, Registered};
+
+/// All that a run may start with besides its goal.
+pub struct Launch {
+    /// The folder and the settings.
+    pub project: Project,
+    /// Pictures that go with the goal.
+    pub images: Vec<Image>,
+    /// Another live run's pool, so that the two take turns on the GPU. Unset: the run has its own.
+    pub pool: Option<Pool>,
+    /// Tools to add to the built-in ones.
+    pub tools: Vec<Registered>,
+    /// The name of the conversation that the run is. Its tree then stays up between turns.
+    pub(super) session: Option<String>,
+}
+
+impl Launch {
+    /// A plain run in `project`.
+    pub fn new(project: Project) -> Self {
+        Self { project, images: Vec::new(), pool: None, tools: Vec::new(), session: None }
+    }
+
+    /// Starts work on `goal`.
+    pub async fn start(mut self, shape: Shape, goal: &str) -> Result<Run> {
+        ensure!(!goal.trim().is_empty(), "the task is empty; say what should be done");
+        let config = self.project.config.clone();
+        let races = config.swarm.attempts > 1 && config.mode != Mode::Plan && self.session.is_none();
+        let charter = Charter {
+            run: new_id(),
+            goal: goal.trim().into(),
+            shape: if races && shape == Shape::Solo { Shape::Race } else { shape },
+            session: self.session.clone(),
+            guidance: String::new(),
+            images: std::mem::take(&mut self.images),
+            checks: self.checks(),
+            config,
+        };
+        let state = self.project.state();
+        let (lock, store) = (RunLock::take(&state, &charter.run)?, Store::open(&state)?);
+        self.launch(charter, Vec::new(), store, lock).await
+    }
+
+    /// Carries on with the run that has this id. It keeps its own settings and checks, unless it is a conversation.
+    pub async fn resume(mut self, run: &str) -> Result<Run> {
+        let (lock, store) = (RunLock::take(&self.project.state(), run)?, Store::open(&self.project.state())?);
+        let past = store.entries(run, 0)?;
+        let Some(Event::Started(mut charter)) = past.first().map(|entry| entry.event.clone()) else {
+            bail!("the journal has no run {run}");
+        };
+        ensure!(charter.shape != Shape::Desk, "run {run} was calls made by hand, so there is nothing to resume");
+        if self.session.is_some() {
+            charter.checks = self.checks();
+        } else {
+            self.project.adopt(&charter.config)?;
+            let only_plans = self.project.config.mode == Mode::Plan && charter.config.mode != Mode::Plan;
+            ensure!(!only_plans, "run {run} changes files, so it cannot be resumed in plan mode");
+        }
+        self.launch(*charter, past, store, lock).await
+    }
+
+    fn checks(&self) -> Vec<Check> {
+        match &self.project.config.checks[..] {
+            [] => checks::detect(&self.project.root),
+            commands => commands.iter().map(|command| Check { command: command.clone() }).collect(),
+        }
+    }
+
+    async fn launch(self, charter: Charter, past: Vec<Entry>, store: Store, lock: RunLock) -> Result<Run> {
+        let Self { mut project, pool, tools, session, .. } = self;
+        project.config.safety.container.iter().try_for_each(crate::safety::validate)?;
+        let roles = Roles::load(&mut project)?;
+        let (is_new, lingers, borrows_pool) = (past.is_empty(), session.is_some(), pool.is_some());
+        let resumption = if lingers { closing_of_turn(&past) } else { vec![Event::Resumed] };
+        let (sender, events) = mpsc::unbounded_channel();
+        let (project, journal) = (Arc::new(project), Journal::new(past, sender));
+        project.warnings.iter().for_each(|text| journal.show(Event::Note { text: text.clone() }));
+        let pool = pool.map_or_else(|| Pool::new(project.clone(), journal.clone()), |pool| pool.lend(journal.clone()));
+        let mut commons = Commons::new(project, charter, journal.clone(), pool)?;
+        tools.into_iter().for_each(|tool| commons.tools.add(tool));
+        if is_new {
+            commons.complete_charter()?;
+        }
+        for event in if is_new { vec![Event::Started(Box::new(commons.charter.clone()))] } else { resumption } {
+            store.append(&lock, fastrand::i64(..), &event.into())?;
+        }
+        let (commons, link) = (Arc::new(commons), Link::default());
+        let root = Root {
+            journal: JournalActor { journal, lock: Arc::new(lock) },
+            coordinator: Coordinator {
+                crew: Arc::new(Crew::new(commons.clone(), roles)),
+                lingers,
+                lanes: Arc::default(),
+            },
+            link: link.clone(),
+            borrows_pool,
+        };
+        let (root, life) = Actor::spawn(None, root, ()).await?;
+        Ok(Run::new(commons, link, events, root.get_cell(), life, lingers))
+    }
+}
+
+/// Eight random hex digits.
+pub(super) fn new_id() -> String {
+    std::iter::repeat_with(|| fastrand::digit(16)).take(8).collect()
+}
+
+/// What ends a conversation's last turn, if it was cut off. Taking a conversation up sets nobody to work.
+pub(super) fn closing_of_turn(past: &[Entry]) -> Vec<Event> {
+    let ended = past.iter().rev().find_map(|entry| match entry.event {
+        Event::Ended(_) => Some(true),
+        Event::Resumed | Event::Said { .. } | Event::Shorten { .. } => Some(false),
+        _ => None,
+    });
+    let halted = Event::Halted { verdict: Verdict::Interrupted, reason: "the last turn was cut off".into() };
+    if ended == Some(true) { Vec::new() } else { vec![Event::Resumed, halted] }
+}

@@ -1,0 +1,55 @@
+//! Calls that no agent makes: a person's, or another program's. They pass the same gate.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use tokio::sync::Mutex;
+
+use super::{Class, Commons, Gate, Order, Permit};
+use crate::config::Style;
+use crate::protocol::{Assignment, Duty, Seen, Task, ToolCall, ToolResult};
+
+/// The most bytes that a result may have.
+const CAP: usize = 200_000;
+
+/// A way to call tools in the user's tree.
+pub struct Desk {
+    gate: Gate,
+    /// The files that the caller knows. A call that may change something holds the lock, so that `undo` can tell
+    /// one from the next.
+    seen: Mutex<Seen>,
+}
+
+impl Desk {
+    /// A desk for the caller that the journal and the audit log know as `name`.
+    pub fn new(commons: Arc<Commons>, name: &str) -> Self {
+        let assignment = Assignment {
+            agent: name.into(),
+            role: name.into(),
+            task: Task::whole(name, &commons.charter.goal),
+            duty: Duty::Write { attempt: 0 },
+            start: None,
+            style: Style::Tools,
+            history: String::new(),
+        };
+        let permit = Permit { tools: vec!["**".into()], writes: vec!["**".into()], assigns: Vec::new() };
+        Self { gate: Gate::new(commons, assignment, permit), seen: Mutex::default() }
+    }
+
+    /// The services of the run that it belongs to.
+    pub fn commons(&self) -> &Arc<Commons> {
+        &self.gate.commons
+    }
+
+    /// Runs `call`. A refusal or a failure is a result; the error is a [`Halt`](crate::protocol::Halt) or a broken disk.
+    pub async fn call(&self, call: ToolCall) -> Result<ToolResult> {
+        let reads = self.commons().tools.resolve(&call).is_ok_and(|(tool, _)| tool.class == Class::Reads);
+        let known = self.seen.lock().await;
+        let order = Order { call, seen: known.clone(), cap: CAP, begun: None };
+        let held = (!reads).then_some(known);
+        let result = self.gate.pass(order).await?;
+        let mut known = if let Some(held) = held { held } else { self.seen.lock().await };
+        known.extend(result.seen.clone());
+        Ok(result)
+    }
+}
