@@ -208,7 +208,8 @@ class Terminal:
             across, down = extent(columns, rows)
             flags = ["--headless", "--no-sandbox", "--disable-gpu", "--hide-scrollbars"]
             flags += ["--disable-background-networking", f"--user-data-dir={self.scratch / 'browser'}"]
-            flags += [f"--window-size={across},{down}", f"--screenshot={file.resolve()}"]
+            # The window's size includes bars, in whose place the picture is blank.
+            flags += [f"--window-size={across},{down + 90}", f"--screenshot={file.resolve()}"]
             subprocess.run([browser, *flags, drawing.as_uri()], check=True, capture_output=True)
 
 
