@@ -38,7 +38,7 @@ impl State {
     fn dispatch(&mut self, now: Duration) {
         loop {
             let mut backends: Vec<_> = self.backends.iter_mut().collect();
-            backends.sort_by_key(|(_, admission)| admission.load());
+            backends.sort_by_key(|(_, admission)| admission.load().residents);
             let next = backends.into_iter().find_map(|(index, admission)| Some((*index, admission.grant(now)?)));
             let Some((index, Grant { id, slot })) = next else { return };
             let sent = self.waiting.remove(&id).is_some_and(|reply| reply.send((index, slot)).is_ok());
@@ -103,6 +103,7 @@ impl Actor for PoolActor {
             Request::Tick => {}
         }
         state.dispatch(now);
+        self.0.loads.send_replace(state.backends.iter().map(|(index, admission)| (*index, admission.load())).collect());
         let next = state.backends.values().filter_map(|admission| admission.next_change(now)).min();
         if let Some(at) = next.filter(|at| state.alarm <= now || *at < state.alarm) {
             state.alarm = at;

@@ -35,8 +35,9 @@ impl Lease {
     pub async fn ask(&mut self, request: &mut Request, on: &mut (dyn FnMut(Delta) + Send)) -> Result<Reply, Error> {
         let (mut failures, mut tried) = (0, Vec::new());
         loop {
+            let asked = Instant::now();
             let member = self.admit(request).await;
-            let error = match self.send(&member, request, on).await {
+            let error = match self.send(&member, request, asked.elapsed(), on).await {
                 Ok(reply) => return Ok(reply),
                 Err(error) => error,
             };
@@ -88,6 +89,7 @@ impl Lease {
         &mut self,
         member: &Member,
         request: &Request,
+        waited: Duration,
         on: &mut (dyn FnMut(Delta) + Send),
     ) -> Result<Reply, Error> {
         if let Some(primer) = &member.primer {
@@ -99,6 +101,8 @@ impl Lease {
             on(delta);
         };
         let answer = member.backend.chat(request, &mut timed).await;
+        let usage = answer.as_ref().ok().map(|reply| reply.usage);
+        self.pool.metrics.count(&member.backend.info(), usage, waited, sent.elapsed());
         let outcome = match answer.as_ref().map(|reply| reply.usage).map_err(|error| error.kind) {
             Ok(Usage { prompt, cached, completion }) => {
                 self.home = Some((member.index, request.messages.len()));

@@ -6,14 +6,17 @@ mod connect;
 pub mod engine;
 mod lease;
 mod members;
+pub mod metrics;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use actor::PoolActor;
 pub use lease::Lease;
 use members::{Member, Members};
+pub use metrics::Gauges;
 use tokio::sync::watch;
 
 use crate::config::Project;
@@ -29,6 +32,9 @@ pub struct Pool {
     /// Empty until a server is found, and while foxden's own is restarting.
     members: watch::Sender<Members>,
     dial: watch::Sender<Dial>,
+    /// By backend, as of the actor's last message.
+    loads: watch::Sender<BTreeMap<usize, admission::Load>>,
+    metrics: Arc<metrics::Metrics>,
     project: Arc<Project>,
     journal: Journal,
 }
@@ -49,6 +55,8 @@ impl Pool {
             link: Link::default(),
             members: watch::Sender::default(),
             dial: watch::Sender::default(),
+            loads: watch::Sender::default(),
+            metrics: Arc::default(),
             project,
             journal,
         }

@@ -66,7 +66,7 @@ impl Capacity {
         self.published.slots.is_none_or(|slots| conversations <= slots) && tokens <= self.tokens()
     }
 
-    fn tokens(&self) -> u64 {
+    pub fn tokens(&self) -> u64 {
         let most = [self.learnt.or(self.published.tokens), self.ceiling];
         let firm = self.published.tokens.filter(|_| self.published.firm);
         most.into_iter().chain([firm]).flatten().min().unwrap_or(u64::MAX)

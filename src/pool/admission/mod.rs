@@ -42,6 +42,21 @@ pub struct Grant {
     pub slot: Option<usize>,
 }
 
+/// How busy a backend is.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Load {
+    /// The conversations that are resident.
+    pub residents: u64,
+    /// Their tokens.
+    pub tokens: u64,
+    /// The tokens that the cache is reckoned to hold, once it has been used.
+    pub capacity: Option<u64>,
+    /// Requests in flight.
+    pub running: u64,
+    /// Requests that wait.
+    pub waiting: u64,
+}
+
 /// How a request ended.
 #[derive(Clone, Copy, Debug)]
 pub enum Outcome {
@@ -172,9 +187,18 @@ impl Admission {
         }
     }
 
-    /// The conversations that are resident.
-    pub fn load(&self) -> usize {
-        self.residents().count()
+    /// How busy the backend is.
+    pub fn load(&self) -> Load {
+        let (mut load, mut shared) = (Load::default(), 0);
+        for conversation in self.conversations.values() {
+            load.running += u64::from(conversation.activity == Activity::Running);
+            load.waiting += u64::from(conversation.activity == Activity::Waiting);
+            if conversation.resident {
+                (load.residents, load.tokens) = (load.residents + 1, load.tokens + conversation.own());
+                shared = conversation.bid.shared.max(shared);
+            }
+        }
+        Load { tokens: load.tokens + shared, capacity: Some(self.capacity.tokens()), ..load }
     }
 
     /// When [`Self::grant`] may have news even if nothing else happens.
