@@ -20,6 +20,7 @@ pub use drive::live;
 pub use roles::{Role, Roles};
 pub use verify::{checks_for, objection, report_on};
 
+use crate::llm::HiddenTools;
 use crate::protocol::{Shape, ToolSpec};
 use crate::tools::{Commons, Listing, listed};
 
@@ -32,7 +33,7 @@ pub struct Crew {
     /// The start of every prompt. It is the same for every agent, so that the server computes it once.
     system: Arc<str>,
     tools: Arc<[ToolSpec]>,
-    unlisted: Arc<[ToolSpec]>,
+    unlisted: HiddenTools,
 }
 
 impl Crew {
@@ -41,6 +42,10 @@ impl Crew {
         let swarm = listed(Listing::InSwarms).filter(|_| commons.charter.shape == Shape::Swarm);
         let tools = listed(Listing::Always).chain(swarm).collect();
         let system = brief::system(&commons.charter.guidance).into();
-        Self { commons, roles, system, tools, unlisted: listed(Listing::OnSearch).collect() }
+        let run = Arc::downgrade(&commons);
+        let unlisted = HiddenTools::new(move || {
+            run.upgrade().iter().flat_map(|run| run.tools.unlisted()).map(|tool| tool.spec.clone()).collect()
+        });
+        Self { commons, roles, system, tools, unlisted }
     }
 }

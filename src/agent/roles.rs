@@ -32,7 +32,7 @@ pub struct Role {
     pub brief: String,
     /// Its own model, on the run's backend.
     pub model: Option<String>,
-    /// Globs of the tools that it may call.
+    /// Globs of the tools that it may call. `reads`, `changes` and `reaches` each stand for a class of tools.
     #[serde(default = "everything")]
     pub tools: Vec<String>,
     /// Globs of the files that it may write besides its task's own. With none, it only reads.

@@ -8,9 +8,10 @@ use serde_json::{Map, Value};
 use super::drive::Agent;
 use super::rewrite::{self, Edit, Turn};
 use crate::config::{Style, Thinking};
-use crate::llm::Request;
+use crate::llm::{HiddenTools, Request};
 use crate::protocol::{Bar, Duty, Event, Message, Report, Span, Stop, ToolCall};
 use crate::supervise::{blocking, failpoint};
+use crate::tools::{Listing, listed};
 use crate::workspace::Undo;
 
 const NO_LEAD: &str = "the model cannot use tools, and neither a failing check nor the task points at code to rewrite. \
@@ -22,7 +23,7 @@ impl Agent {
         let request = Request {
             system: ask.system.as_str().into(),
             messages: vec![Message::user(self.crew.commons.masker.mask(&ask.prompt))],
-            hidden_tools: self.crew.tools.clone(),
+            hidden_tools: HiddenTools::new(|| listed(Listing::Always).collect()),
             prefill: Some(self.crew.commons.masker.mask(&ask.prefill).into_owned())
                 .filter(|prefill| !prefill.is_empty()),
             stop: ask.stop.clone(),

@@ -113,6 +113,8 @@ pub enum Action {
         #[command(subcommand)]
         action: Option<MemoryAction>,
     },
+    /// List the tools, show one, or run one by hand
+    Tools(super::tools::Arguments),
     /// Trust this project's config and roles as they are now
     Trust {
         /// Take trust back

@@ -3,6 +3,7 @@
 mod args;
 mod history;
 mod setup;
+mod tools;
 mod work;
 
 use std::io::ErrorKind;
@@ -75,6 +76,7 @@ async fn dispatch(mut args: Args, output: Output) -> Result<u8> {
         Action::Undo { id, step, force } => history::undo(&project, id.as_deref(), step, force, output).map(|()| 0),
         Action::Memory { action } => setup::memory(&project, action, output).map(|()| 0),
         Action::Trust { revoke } => setup::trust(&project, revoke, output).map(|()| 0),
+        Action::Tools(arguments) => tools::tools(project, arguments, output).await,
         Action::Config => setup::config(&project, output).map(|()| 0),
         Action::Doctor => setup::doctor(&project, output).await,
         Action::LlmDoctor => setup::llm_doctor(project, output).await.map(|()| 0),

@@ -203,6 +203,22 @@ impl Backend {
         }
     }
 
+    /// Posts a request that is no chat. A `path` with a leading slash starts at the server's root, else at its API.
+    pub async fn post(&self, path: &str, body: &Value) -> Result<Value, Error> {
+        let (endpoint, address) = (&self.endpoint, &self.endpoint.address);
+        let path =
+            if path.starts_with('/') { format!("{}{path}", address.root()) } else { format!("{}/{path}", address.api) };
+        let post = endpoint.request(Method::POST, &path).json(body).timeout(self.patience(0.0, 0));
+        let response = post.send().await.map_err(|error| endpoint.failed(error))?;
+        let status = response.status();
+        let answer = read_whole(response).await.map_err(|error| endpoint.failed(error))?;
+        let complaint = match status.is_success() {
+            true => Complaint::within(&answer),
+            false => Some(Complaint::new(status.as_u16(), None, &answer)),
+        };
+        complaint.map_or(Ok(answer), |complaint| Err(endpoint.refused(&complaint)))
+    }
+
     fn plan<'a>(&'a self, request: &'a Request, model: &'a str, known: &Learnt, cap: Option<u64>) -> Plan<'a> {
         let (server, info) = (self.server, &known.info);
         let takes = |feature| !known.refused.contains(&feature);

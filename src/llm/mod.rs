@@ -21,4 +21,4 @@ pub use backend::{Backend, Info};
 pub use discover::USUAL_ADDRESSES;
 pub use endpoint::http_client;
 pub use error::{Error, ErrorKind};
-pub use request::{Caller, Request, estimate_tokens};
+pub use request::{Caller, HiddenTools, Request, estimate_tokens};

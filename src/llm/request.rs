@@ -1,6 +1,6 @@
 //! What a caller asks of a model, and a guess at its size.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use crate::config::Thinking;
 use crate::protocol::{Message, Reply, ToolSpec};
@@ -34,13 +34,26 @@ pub struct Request {
     /// The tool that the reply should call; enforced where the server can.
     pub must_call: Option<ToolSpec>,
     /// Tools that are not sent, but whose calls are recognised.
-    pub hidden_tools: Arc<[ToolSpec]>,
+    pub hidden_tools: HiddenTools,
     /// The server slot to run in. Ignored unless [`Info::pin_slots`](super::Info::pin_slots).
     pub slot: Option<usize>,
     /// Who is asking.
     pub caller: Option<Caller>,
     /// The prompt's size, if the caller knows better than [`Request::estimate`].
     pub prompt_tokens: Option<u64>,
+}
+
+/// Tools whose schemas are made only once a reply calls something that was not on offer.
+#[derive(Clone, Debug, Default)]
+pub struct HiddenTools(Option<Arc<LazyLock<Vec<ToolSpec>, Maker>>>);
+
+type Maker = Box<dyn FnOnce() -> Vec<ToolSpec> + Send>;
+
+impl HiddenTools {
+    /// The tools that `make` gives.
+    pub fn new(make: impl FnOnce() -> Vec<ToolSpec> + Send + 'static) -> Self {
+        Self(Some(Arc::new(LazyLock::new(Box::new(make)))))
+    }
 }
 
 /// The agent behind a request, named to self-hosted servers in the `X-Agent-*` headers.
@@ -86,7 +99,7 @@ impl Request {
 
     /// The tools that the model may call.
     pub(super) fn known(&self) -> impl Iterator<Item = &ToolSpec> {
-        self.offered().chain(self.hidden_tools.iter())
+        self.offered().chain(self.hidden_tools.0.iter().flat_map(|tools| tools.iter()))
     }
 
     pub(super) fn tool(&self, name: &str) -> Option<&ToolSpec> {

@@ -7,6 +7,7 @@ pub mod engine;
 mod lease;
 mod members;
 pub mod metrics;
+mod raw;
 #[cfg(test)]
 mod tests;
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use tokio::sync::Mutex;
 
+use super::gate::Caller;
 use super::{Class, Commons, Gate, Order, Permit};
 use crate::config::Style;
 use crate::protocol::{Assignment, Duty, Seen, Task, ToolCall, ToolResult};
@@ -33,7 +34,15 @@ impl Desk {
             history: String::new(),
         };
         let permit = Permit { tools: vec!["**".into()], writes: vec!["**".into()], assigns: Vec::new() };
-        Self { gate: Gate::new(commons, assignment, permit), seen: Mutex::default() }
+        let mut gate = Gate::new(commons, assignment, permit);
+        gate.caller = Caller::Program;
+        Self { gate, seen: Mutex::default() }
+    }
+
+    /// The same desk for a person, to whom every file counts as read.
+    pub fn by_hand(mut self) -> Self {
+        self.gate.caller = Caller::Person;
+        self
     }
 
     /// The services of the run that it belongs to.

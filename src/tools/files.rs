@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::gate::Caller;
 use super::text::Document;
 use super::{Call, Tool};
 use crate::code::syntax_errors;
@@ -107,6 +108,7 @@ impl Tool for Write {
         let new = match &old {
             Some(old) if !old.is_empty() => {
                 match call.order.seen.get(name) {
+                    _ if call.gate.caller == Caller::Person => {}
                     None => bail!("{name} exists and you have not read it; read it first, or use file_edit"),
                     Some(seen) => ensure!(*seen == digest(old), "{name} has changed since you read it; read it again"),
                 }
@@ -175,8 +177,7 @@ async fn save(call: &mut Call<'_>, path: &SafePath, old: Option<Vec<u8>>, new: &
             "{lost} stands for a secret that foxden does not have now; leave it out, and tell the user where it goes"
         );
     }
-    let diff = || similar::TextDiff::from_lines(&before, &after).unified_diff().to_string();
-    call.write(path, old.as_deref(), new, diff).await?;
+    call.write(path, old.as_deref(), new).await?;
     let mut errors = blocking(|| syntax_errors(path.absolute(), &after));
     if !errors.is_empty() {
         let known = blocking(|| syntax_errors(path.absolute(), &before));

@@ -6,10 +6,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use tokio::sync::OnceCell;
 
+use super::change::version;
 use super::site::UNSANDBOXED;
-use super::{Commons, Shelf, Site, text};
+use super::{Commons, Registered, Shelf, Site};
 use crate::checks;
-use crate::config::{Mode, digest};
+use crate::config::Mode;
 use crate::protocol::{
     Assignment, Duty, Effect, Event, Halt, Outcome, Rev, Seen, Span, ToolCall, ToolResult, clip, covers,
 };
@@ -28,12 +29,28 @@ const NO_LOGIN: &str = "\nCommands get no keys or logins. If the remote needs on
 /// What a role may do.
 #[derive(Clone, Debug, Default)]
 pub struct Permit {
-    /// Globs of the tools that it may call.
+    /// Globs of the tools that it may call, or names of classes.
     pub tools: Vec<String>,
     /// Globs of the files that it may write besides its task's own. With none, it writes nothing at all.
     pub writes: Vec<String>,
     /// The roles that it may give tasks to.
     pub assigns: Vec<String>,
+}
+
+impl Permit {
+    pub(super) fn allows(&self, tool: &Registered) -> bool {
+        self.tools.iter().any(|glob| glob == tool.class.name() || covers(glob, &tool.spec.name))
+    }
+}
+
+/// Who makes a gate's calls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Caller {
+    Agent,
+    /// Another program, at a desk.
+    Program,
+    /// The user, who knows their own files.
+    Person,
 }
 
 /// A call, with what the gate must know of the conversation.
@@ -56,6 +73,7 @@ pub struct Gate {
     /// The agent's work.
     pub assignment: Assignment,
     pub(super) permit: Permit,
+    pub(super) caller: Caller,
     site: OnceCell<Site>,
     fetched: OnceCell<()>,
     shelf: Shelf,
@@ -78,7 +96,8 @@ pub struct Call<'a> {
 impl Gate {
     /// The gate of the agent with this assignment.
     pub fn new(commons: Arc<Commons>, assignment: Assignment, permit: Permit) -> Self {
-        Self { commons, assignment, permit, site: OnceCell::new(), fetched: OnceCell::new(), shelf: Shelf::default() }
+        let (site, fetched, shelf) = Default::default();
+        Self { commons, assignment, permit, caller: Caller::Agent, site, fetched, shelf }
     }
 
     /// Where the agent works. A worktree is made when first needed: most judges never need theirs.
@@ -117,7 +136,7 @@ impl Gate {
                 return Ok(text);
             }
             let (found, arguments) = resolved?;
-            let allowed = self.permit.tools.iter().any(|glob| covers(glob, &tool));
+            let allowed = self.permit.allows(&found);
             ensure!(allowed, "refused: the {} role may not use {tool} in this turn", self.assignment.role);
             (found.run)(arguments, &mut call).await
         };
@@ -198,22 +217,13 @@ impl Call<'_> {
         self.gate.read_only().map_or(Ok(()), |why| Err(anyhow!(why)))
     }
 
-    /// Replaces a file whose bytes were `old`, atomically. `diff` is what the user is shown, if asked.
-    pub async fn write(
-        &mut self,
-        path: &SafePath,
-        old: Option<&[u8]>,
-        new: &[u8],
-        diff: impl FnOnce() -> String,
-    ) -> Result<()> {
-        let name = path.relative();
-        if self.gate.asks_before_changes() {
-            self.gate.ask(&format!("edit {name}"), &diff(), Some(EDITS.into()), "pass -y or `-m auto-edit`").await?;
-            let unchanged = std::fs::read(path.absolute()).ok().as_deref() == old;
-            ensure!(unchanged, "{name} changed while the user was being asked; read it again");
+    /// Gets the consent that the mode wants for an edit, and says whether the user was asked.
+    pub(super) async fn may_edit(&self, action: &str, detail: impl FnOnce() -> String) -> Result<bool> {
+        let asks = self.gate.asks_before_changes();
+        if asks {
+            self.gate.ask(action, &detail(), Some(EDITS.into()), "pass -y or `-m auto-edit`").await?;
         }
-        self.begin(Effect::Write(Seen::from([(name.into(), digest(new))])), true).await?;
-        blocking(|| text::write_atomically(path.absolute(), new)).with_context(|| format!("cannot write {name}"))
+        Ok(asks)
     }
 
     /// Runs a command in the sandbox.
@@ -286,7 +296,7 @@ impl Call<'_> {
     }
 
     /// Logs and journals an effect before it happens, with a snapshot for `undo` if it can change the user's tree.
-    async fn begin(&mut self, effect: Effect, changes: bool) -> Result<()> {
+    pub(super) async fn begin(&mut self, effect: Effect, changes: bool) -> Result<()> {
         let Gate { commons, assignment, .. } = self.gate;
         if changes && assignment.start.is_none() {
             self.before = Some(blocking(|| commons.workspace.snapshot()).context("cannot take a snapshot for undo")?);
@@ -307,12 +317,15 @@ impl Call<'_> {
             Effect::Command => CUT_OFF,
             Effect::Write(files) => {
                 let root = self.gate.site().await?.guard.root();
-                let on_disk = |path: &String| std::fs::read(root.join(path)).ok().map(|bytes| digest(&bytes));
-                if files.iter().any(|(path, wanted)| on_disk(path).as_ref() != Some(wanted)) {
-                    return Ok(None);
+                let on_disk = |path: &String| version(std::fs::read(root.join(path)).ok().as_deref());
+                match files.iter().filter(|(path, wanted)| on_disk(path) == **wanted).count() {
+                    0 => return Ok(None),
+                    done if done < files.len() => CUT_OFF,
+                    _ => {
+                        self.seen.clone_from(files);
+                        "Done."
+                    }
                 }
-                self.seen.clone_from(files);
-                "Done."
             }
         };
         self.before.clone_from(before);

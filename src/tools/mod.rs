@@ -4,12 +4,14 @@
 //! only through the [`Call`] that it is handed, which is where role, scope, mode, sandbox and journal apply.
 
 mod audit;
+mod change;
 mod commons;
 mod consent;
 mod desk;
 mod files;
 mod gate;
 mod knowledge;
+pub mod reference;
 mod registry;
 mod scopes;
 mod search;
@@ -20,6 +22,7 @@ pub mod text;
 mod toolbox;
 mod turn;
 
+pub use change::Change;
 pub use commons::Commons;
 pub use consent::Consent;
 pub use desk::Desk;

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 use dashmap::DashMap;
 use futures_util::future::BoxFuture;
 use schemars::JsonSchema;
@@ -13,12 +13,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{Call, files, knowledge, search, shell, turn};
-use crate::protocol::{ToolCall, ToolSpec};
+use crate::protocol::{ToolCall, ToolSpec, clip};
 
-/// The tools that every run has, a family to a line.
-static BUILT_IN: LazyLock<Vec<Arc<Registered>>> = LazyLock::new(|| {
+/// The tools that prompts list.
+static LISTED: LazyLock<Vec<Arc<Registered>>> = LazyLock::new(|| {
     use Class::{Changes, Reads};
-    let mut tools = vec![
+    let tools = [
         Registered::of::<files::Read>("file_read", Reads).listed(Listing::Always),
         Registered::of::<files::Write>("file_write", Changes).listed(Listing::Always),
         Registered::of::<files::Edit>("file_edit", Changes).listed(Listing::Always),
@@ -29,6 +29,12 @@ static BUILT_IN: LazyLock<Vec<Arc<Registered>>> = LazyLock::new(|| {
         Registered::of::<turn::Submit>("plan_submit", Reads).listed(Listing::InSwarms),
         Registered::of::<turn::Ballot>("vote", Reads).listed(Listing::InSwarms),
     ];
+    tools.map(Arc::new).into()
+});
+
+/// The other built-in tools, a family to a line. A run that never looks for one never makes their schemas.
+static UNLISTED: LazyLock<Vec<Arc<Registered>>> = LazyLock::new(|| {
+    let mut tools = Vec::new();
     tools.extend(knowledge::tools());
     tools.into_iter().map(Arc::new).collect()
 });
@@ -63,6 +69,17 @@ pub enum Class {
     Changes,
     /// It goes beyond the sandbox, so it needs consent in every mode but `yolo` and `daemon`.
     Reaches,
+}
+
+impl Class {
+    /// Its name, which in a role's `tools` stands for all tools of the class.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Reads => "reads",
+            Self::Changes => "changes",
+            Self::Reaches => "reaches",
+        }
+    }
 }
 
 /// A tool's arguments as JSON.
@@ -126,9 +143,9 @@ fn tighten(schema: &mut schemars::Schema) {
     }
 }
 
-/// The built-in tools with this listing.
+/// The tools that prompts list in this way.
 pub fn listed(listing: Listing) -> impl Iterator<Item = ToolSpec> {
-    BUILT_IN.iter().filter(move |tool| tool.listing == listing).map(|tool| tool.spec.clone())
+    LISTED.iter().filter(move |tool| tool.listing == listing).map(|tool| tool.spec.clone())
 }
 
 /// The built-in tool called `name`.
@@ -148,18 +165,43 @@ impl Registry {
 
     /// Every tool.
     pub fn all(&self) -> Vec<Arc<Registered>> {
+        [LISTED.clone(), self.unlisted()].concat()
+    }
+
+    /// The tools that no prompt lists.
+    pub fn unlisted(&self) -> Vec<Arc<Registered>> {
         let mut added: Vec<_> = self.0.iter().map(|tool| tool.clone()).collect();
         added.sort_by(|a, b| a.spec.name.cmp(&b.spec.name));
-        [BUILT_IN.clone(), added].concat()
+        [UNLISTED.clone(), added].concat()
     }
 
     /// The tool called `name`, in any case.
     pub fn find(&self, name: &str) -> Result<Arc<Registered>> {
-        self.all().into_iter().find(|tool| tool.spec.name.eq_ignore_ascii_case(name)).ok_or_else(|| {
-            let listed = BUILT_IN.iter().filter(|tool| tool.listing != Listing::OnSearch);
-            let names: Vec<&str> = listed.map(|tool| tool.spec.name.as_str()).collect();
-            anyhow!("there is no tool `{name}`; the tools are {}", names.join(", "))
+        let among =
+            |tools: &[Arc<Registered>]| tools.iter().find(|it| it.spec.name.eq_ignore_ascii_case(name)).cloned();
+        among(&LISTED)
+            .or_else(|| among(&self.unlisted()))
+            .ok_or_else(|| anyhow!("there is no tool `{name}`;{} the tools are {}", self.guess(name), names(&LISTED)))
+    }
+
+    /// The tool that a person means by `start`: the one of that name, or the only one whose name starts so.
+    pub fn complete(&self, start: &str) -> Result<Arc<Registered>> {
+        self.find(start).or_else(|_| {
+            let mut tools = self.all();
+            tools.retain(|tool| tool.spec.name.to_lowercase().starts_with(&start.to_lowercase().replace('-', "_")));
+            match &tools[..] {
+                [] => bail!("there is no tool `{start}`;{} `foxden tools` lists them", self.guess(start)),
+                [tool] => Ok(tool.clone()),
+                _ => bail!("`{start}` could be {}", names(&tools)),
+            }
         })
+    }
+
+    /// A hint at the name that `typed` is nearly, if there is one.
+    fn guess(&self, typed: &str) -> String {
+        let distance = |tool: &Arc<Registered>| strsim::damerau_levenshtein(&tool.spec.name, &clip(typed, 100));
+        let nearest = self.all().into_iter().min_by_key(distance).filter(|tool| distance(tool) <= 2);
+        nearest.map(|tool| format!(" `{}` is close, and", tool.spec.name)).unwrap_or_default()
     }
 
     /// The tool that `call` means, directly or through `tool_call`, with its arguments.
@@ -171,6 +213,10 @@ impl Registry {
         let inner: Indirect = parse(call.arguments.clone())?;
         Ok((self.find(&inner.name)?, inner.arguments))
     }
+}
+
+fn names(tools: &[Arc<Registered>]) -> String {
+    tools.iter().map(|tool| tool.spec.name.as_str()).collect::<Vec<_>>().join(", ")
 }
 
 /// Find more tools
@@ -190,7 +236,7 @@ impl Tool for Search {
             let text = format!("{0} {0} {1}", tool.name, tool.description.to_lowercase());
             stems.iter().map(|stem| text.matches(stem).count()).sum::<usize>()
         };
-        let unlisted = call.gate.commons.tools.all().into_iter().filter(|tool| tool.listing == Listing::OnSearch);
+        let unlisted = call.gate.commons.tools.unlisted().into_iter();
         let mut found: Vec<ToolSpec> = unlisted.map(|tool| tool.spec.clone()).filter(|tool| score(tool) > 0).collect();
         found.sort_by_key(|tool| std::cmp::Reverse(score(tool)));
         let rows: Vec<String> = found.iter().take(3).map(serde_json::to_string).collect::<Result<_, _>>()?;

@@ -14,6 +14,7 @@ mod safety;
 mod solo;
 mod support;
 mod swarm;
+mod toolbox;
 mod trust;
 mod undo;
 mod warm;

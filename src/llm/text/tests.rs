@@ -97,7 +97,8 @@ fn a_plain_call_that_cannot_run_is_asked_for_again() {
 fn an_unknown_tool_is_answered_with_the_known_ones_and_a_hidden_one_runs() {
     let text = r#"<tool_call>{"name": "git_log", "arguments": {}}</tool_call>"#;
     assert_eq!(broken(&read(text)), Some("There is no tool `git_log`. The tools are: file_write."));
-    let request = Request { hidden_tools: [tool("git_log", json!({}))].into(), ..request() };
+    let request =
+        Request { hidden_tools: crate::llm::HiddenTools::new(|| vec![tool("git_log", json!({}))]), ..request() };
     assert_eq!(calls(&scan(&request, [text]).0), json!([{ "name": "git_log", "arguments": {} }]));
 }
 

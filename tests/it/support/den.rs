@@ -87,6 +87,12 @@ impl Den {
         self.command(args).output().unwrap().into()
     }
 
+    /// Runs one tool by hand, with every question answered yes. Its result is `stdout`; a failure exits with 1, and
+    /// bad arguments with 2.
+    pub fn tool(&self, name: &str, arguments: Value) -> Ran {
+        self.foxden(&["-y", "tools", name, &arguments.to_string()])
+    }
+
     /// The program, pointed at `model`.
     pub fn with(&self, model: &Model, args: &[&str]) -> Ran {
         self.foxden(&[&["--endpoint", &model.url], args].concat())

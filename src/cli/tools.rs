@@ -1,0 +1,92 @@
+//! `foxden tools`: lists the tools, shows one, or runs one by hand.
+
+use anyhow::{Context, Result, bail};
+use serde_json::json;
+use tokio::sync::mpsc;
+
+use crate::config::Project;
+use crate::protocol::{Command, Event, Shape, ToolCall, ToolResult, Verdict};
+use crate::swarm::{Launch, Run};
+use crate::tools::{Registered, Registry, reference};
+use crate::ui::{Output, Progress, headline};
+
+#[derive(Debug, clap::Args)]
+pub struct Arguments {
+    /// NAME shows a tool. NAME and arguments, as one JSON object or as key=value, runs it; so does `run NAME`.
+    /// The start of a name will do
+    #[arg(value_name = "NAME [ARGUMENTS]")]
+    words: Vec<String>,
+    /// Print the reference page
+    #[arg(long, conflicts_with = "words")]
+    markdown: bool,
+}
+
+pub async fn tools(project: Project, arguments: Arguments, output: Output) -> Result<u8> {
+    let (registry, words) = (Registry::default(), Vec::from_iter(arguments.words.iter().map(String::as_str)));
+    let row = |tool: &Registered, text: &str| {
+        let Registered { spec, class, listing, .. } = tool;
+        let row = json!({
+            "name": spec.name, "description": spec.description, "class": class, "listing": listing,
+            "schema": spec.parameters,
+        });
+        output.row(&row, text)
+    };
+    match words[..] {
+        [] if arguments.markdown => {
+            let page = reference::page(&registry.all());
+            output.row(&json!({"name": "reference", "text": page}), &page)?;
+        }
+        [] | ["list"] => {
+            for tool in registry.all() {
+                let summary = headline(&tool.spec.description, 85);
+                row(&tool, &format!("{:<24} {:<8} {summary}", tool.spec.name, tool.class.name()))?;
+            }
+        }
+        ["run" | "show"] => bail!("name a tool; `foxden tools` lists them"),
+        [name] | ["show", name] => registry.complete(name).and_then(|tool| row(&tool, &reference::entry(&tool)))?,
+        ["run", name, ref words @ ..] | [name, ref words @ ..] => return by_hand(project, name, words, output).await,
+    }
+    Ok(0)
+}
+
+async fn by_hand(project: Project, name: &str, words: &[&str], output: Output) -> Result<u8> {
+    let mut run = Launch::new(project).start(Shape::Desk, &format!("{name}, by hand")).await?;
+    let called = async {
+        let tool = run.commons().tools.complete(name)?;
+        let call = ToolCall { id: "call".into(), name: tool.spec.name.clone(), arguments: tool.arguments(words)? };
+        anyhow::Ok((tool, attend(&mut run, call, output).await?))
+    };
+    let called = called.await;
+    run.close().await?;
+    let (tool, Some(ToolResult { text, failed, .. })) = called? else { return Ok(Verdict::Interrupted.exit_code()) };
+    let code = if failed && text.starts_with("Error: bad arguments") { super::USAGE } else { failed.into() };
+    // A closed pipe must not turn a failure into exit 0.
+    let _ = output.row(&json!({"name": tool.spec.name, "text": text, "failed": failed}), text.trim_end());
+    Ok(code)
+}
+
+/// Makes the call and puts its questions to the user. `None` if they interrupt it.
+async fn attend(run: &mut Run, call: ToolCall, output: Output) -> Result<Option<ToolResult>> {
+    let desk = run.desk("user").by_hand();
+    let (mut called, mut interrupted) = (std::pin::pin!(desk.call(call)), std::pin::pin!(tokio::signal::ctrl_c()));
+    let (mut progress, (answers, mut answered), mut asked) = (Progress::new(output), mpsc::unbounded_channel(), 0);
+    loop {
+        tokio::select! {
+            result = &mut called => return result.map(Some),
+            _ = &mut interrupted => return Ok(None),
+            entry = run.next() => match &entry.context("the run ended before the call did")?.event {
+                Event::Asked { id, question } => {
+                    asked = *id;
+                    let answers = answers.clone();
+                    progress.ask(question, move |answer| drop(answers.send(answer)));
+                }
+                Event::Note { text } => output.warn(text),
+                _ => {}
+            },
+            Some(answer) = answered.recv() => {
+                progress.answered();
+                run.send(Command::Answer(asked, answer));
+            }
+        }
+    }
+}
