@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
 
-use crate::config::{Layer, Mode, variable};
+use crate::config::{Layer, Mode, Palette, variable};
 use crate::journal::MemoryKind;
 use crate::ui::Output;
 
@@ -56,6 +56,12 @@ pub struct Args {
     /// Show the tokens of each reply
     #[arg(long, global = true)]
     show_tokens: bool,
+    /// The colours to draw with
+    #[arg(long, global = true, ignore_case = true)]
+    theme: Option<Palette>,
+    /// Leave out the banner, blank lines and hints
+    #[arg(long, global = true)]
+    compact: bool,
     /// Draw with ASCII only
     #[arg(long, global = true)]
     ascii: bool,
@@ -172,7 +178,8 @@ impl Args {
         let mode = self.plan.then_some(Mode::Plan).or(self.yes.then_some(Mode::Yolo)).or(self.mode);
         let mode = mode.and_then(|mode| mode.to_possible_value()).map(|mode| mode.get_name().to_owned());
         let model = if matches!(action, Action::Engine { .. }) { "engine.model" } else { "model" };
-        for (key, text) in [("mode", &mode), ("endpoint", &self.endpoint), (model, &self.model)] {
+        let theme = self.theme.and_then(|theme| theme.to_possible_value()).map(|theme| theme.get_name().to_owned());
+        for (key, text) in [("mode", &mode), ("theme", &theme), ("endpoint", &self.endpoint), (model, &self.model)] {
             text.iter().for_each(|text| layer.set(key, text.as_str()));
         }
         let agents = if let Action::MultiChat { agents, .. } = action { *agents } else { self.attempts };
@@ -193,6 +200,13 @@ impl Args {
         }
         let switched_on = |name| variable(name).is_some_and(|value| !matches!(&*value, "0" | "false"));
         let (ascii, verbose) = (self.ascii || switched_on("ASCII"), self.verbose || switched_on("DEBUG"));
-        Output { json: self.json, verbose, ascii, show_tokens: self.show_tokens }
+        Output {
+            json: self.json,
+            verbose,
+            ascii,
+            show_tokens: self.show_tokens,
+            compact: self.compact,
+            palette: self.theme.unwrap_or_default(),
+        }
     }
 }

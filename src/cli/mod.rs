@@ -67,6 +67,7 @@ async fn dispatch(mut args: Args, output: Output) -> Result<u8> {
         }
         loaded => loaded,
     }?;
+    let output = Output { palette: project.config.theme, ..output };
     match action {
         Action::Run { task } => work::start(project, Shape::Solo, &task, &args.image, output).await,
         Action::MultiChat { task, .. } => work::start(project, Shape::Swarm, &task, &args.image, output).await,

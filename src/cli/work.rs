@@ -5,14 +5,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use base64::Engine;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
 use crate::config::Project;
 use crate::journal::Store;
 use crate::protocol::{Command, Event, Image, Shape, Verdict};
 use crate::swarm::Run;
-use crate::ui::{Output, Progress};
+use crate::ui::{Output, Progress, Signals};
 
 const MAX_TASK_BYTES: u64 = 4 << 20;
 const MAX_IMAGE_BYTES: u64 = 20 << 20;
@@ -35,15 +34,10 @@ pub async fn resume(project: Project, id: Option<&str>, output: Output) -> Resul
 }
 
 async fn attend(mut run: Run, output: Output) -> Result<u8> {
-    let [interrupt, terminate, hang_up] =
-        [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()].map(signal);
-    let (mut interrupt, mut terminate, mut hang_up) = (interrupt?, terminate?, hang_up?);
+    let mut signals = Signals::catch()?;
     let (mut progress, mut stopping, mut code) = (Progress::new(output), false, Verdict::Aborted.exit_code());
     let ((answers, mut answered), mut asked) = (mpsc::unbounded_channel(), 0);
     loop {
-        let signalled = async {
-            tokio::select! { _ = interrupt.recv() => {} _ = terminate.recv() => {} _ = hang_up.recv() => {} }
-        };
         tokio::select! {
             entry = run.next() => {
                 let Some(entry) = entry else { return Ok(code) };
@@ -62,7 +56,7 @@ async fn attend(mut run: Run, output: Output) -> Result<u8> {
                 progress.answered();
                 run.send(Command::Answer(asked, answer));
             }
-            () = signalled => {
+            () = signals.next() => {
                 // A second signal does not wait for the run to tidy up. The journal has all that `resume` needs.
                 if std::mem::replace(&mut stopping, true) {
                     return Ok(Verdict::Interrupted.exit_code());

@@ -8,6 +8,6 @@ pub mod trust;
 pub use dirs::{Dirs, digest};
 pub use load::{Layer, MAX_AGENTS, Project, read_text, read_toml, variable};
 pub use settings::{
-    AgentSettings, BackendSettings, Config, Consensus, Container, EngineSettings, Mode, Retry, Runtime, Safety, Secret,
-    Style, SwarmSettings, Thinking,
+    AgentSettings, BackendSettings, Config, Consensus, Container, EngineSettings, Mode, Palette, Retry, Runtime,
+    Safety, Secret, Style, SwarmSettings, Thinking,
 };

@@ -41,6 +41,8 @@ pub struct Config {
     pub mode: Mode,
     /// Commands that replace the detected checks.
     pub checks: Vec<String>,
+    /// The colours that foxden draws with.
+    pub theme: Palette,
     /// The `[agent]` table.
     pub agent: AgentSettings,
     /// The `[swarm]` table.
@@ -122,6 +124,23 @@ pub enum Mode {
     Yolo,
     /// Never ask, and wait out server outages.
     Daemon,
+}
+
+/// A theme's colours.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Palette {
+    /// Fox orange, earth and leaf.
+    #[default]
+    Amber,
+    /// Blue and teal.
+    Ocean,
+    /// Grey and bold.
+    Minimal,
+    /// The terminal's own foreground, and black on bright blocks.
+    #[serde(alias = "high_contrast")]
+    #[value(alias = "high_contrast")]
+    HighContrast,
 }
 
 /// How an agent works with its model.

@@ -23,6 +23,7 @@ const ORDINARY: &[(&str, i64)] = &[
     ("cache_tokens", 1 << 32),
     ("native_function_calling", ANY),
     ("thinking", 1 << 21),
+    ("theme", ANY),
     ("continuous_work", ANY),
     ("agent.max_iterations", 1000),
     ("agent.step_timeout_secs", DAY),

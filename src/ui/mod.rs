@@ -2,18 +2,29 @@
 //!
 //! Results go to standard output and progress to standard error. With `--json`, standard output has only JSON.
 
+pub mod diff;
+mod editor;
 mod narrator;
 mod progress;
+mod prompt;
+mod screen;
+pub mod text;
+mod theme;
 
 use std::fmt::Write as _;
 use std::io::Write;
 
 use anyhow::Result;
 use console::style;
+pub use editor::Editor;
 pub use narrator::Narrator;
 pub use progress::Progress;
+pub use prompt::Prompt;
+pub use screen::{Input, Live, Screen, Signals};
 use serde::Serialize;
+pub use theme::{Status, Theme, Tone};
 
+use crate::config::Palette;
 use crate::protocol::{Entry, Event, Summary, Verdict};
 
 /// How to print.
@@ -27,9 +38,18 @@ pub struct Output {
     pub show_tokens: bool,
     /// No characters beyond ASCII in what foxden itself draws.
     pub ascii: bool,
+    /// No banner, blank lines or hints.
+    pub compact: bool,
+    /// The colours.
+    pub palette: Palette,
 }
 
 impl Output {
+    /// How to draw on standard output.
+    pub fn theme(self) -> Theme {
+        Theme { palette: self.palette, colour: console::colors_enabled(), ascii: self.ascii }
+    }
+
     /// Prints one result: `value` as JSON, or else `text`.
     pub fn row(self, value: &impl Serialize, text: &str) -> Result<()> {
         self.styled_row(value, &tame(text))

@@ -3,10 +3,12 @@
 mod den;
 mod live;
 mod model;
+mod pty;
 
 pub use den::{Den, Ran};
 pub use live::{Live, Nap};
 pub use model::{Model, Reply, Request, approve, call, done, plan, say, task, write};
+pub use pty::Pty;
 
 /// A Python project whose one test fails, since `add` subtracts.
 pub const CALC: [(&str, &str); 2] = [

@@ -1,0 +1,150 @@
+//! The colours, glyphs and status words that every view draws with.
+
+use ratatui::style::{Color, Style};
+use ratatui::symbols::border;
+use ratatui::text::Span;
+
+use crate::config::Palette;
+use crate::protocol::Verdict;
+
+/// What a piece of text is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tone {
+    /// Prompts, titles and whatever is selected.
+    Accent,
+    /// Code, paths and names.
+    Code,
+    /// Frames, hints and figures.
+    Muted,
+    /// Success, and added lines.
+    Good,
+    /// What needs attention.
+    Wary,
+    /// Failure, and removed lines.
+    Bad,
+}
+
+/// How something is doing, as a gardener would say it. The word always stands beside plain ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    /// It succeeded.
+    Bloom,
+    /// It is under way.
+    Grow,
+    /// It needs attention.
+    Wilt,
+    /// It failed.
+    Frost,
+}
+
+impl Status {
+    /// Its word, in capitals.
+    pub fn word(self) -> &'static str {
+        ["BLOOM", "GROW", "WILT", "FROST"][self as usize]
+    }
+
+    /// The tone that goes with it.
+    pub fn tone(self) -> Tone {
+        [Tone::Good, Tone::Accent, Tone::Wary, Tone::Bad][self as usize]
+    }
+}
+
+impl From<Verdict> for Status {
+    fn from(verdict: Verdict) -> Self {
+        match verdict {
+            Verdict::Verified => Self::Bloom,
+            Verdict::Unverified => Self::Grow,
+            Verdict::Interrupted | Verdict::NeedsConsent => Self::Wilt,
+            Verdict::Failed | Verdict::Aborted | Verdict::Unreachable => Self::Frost,
+        }
+    }
+}
+
+/// A palette, and what the terminal may be given.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Theme {
+    /// The colours.
+    pub palette: Palette,
+    /// Whether to use them. Bold and reverse stay either way.
+    pub colour: bool,
+    /// Whether to draw with ASCII only.
+    pub ascii: bool,
+}
+
+impl Theme {
+    /// The style for `tone`. It leaves the background alone, and its colours are mid-tones that read on any.
+    pub fn style(self, tone: Tone) -> Style {
+        let hues = match self.palette {
+            _ if !self.colour => [None; 6],
+            Palette::Amber => [166, 130, 244, 64, 136, 167].map(Some),
+            Palette::Ocean => [32, 30, 67, 29, 136, 168].map(Some),
+            Palette::Minimal => [None, None, Some(244), None, None, None],
+            // Nothing stands out from the background more than the terminal's own foreground.
+            Palette::HighContrast => [None; 6],
+        };
+        match (hues[tone as usize], tone) {
+            (Some(hue), _) => Style::new().fg(Color::Indexed(hue)),
+            (None, Tone::Accent | Tone::Code | Tone::Wary | Tone::Bad) => Style::new().bold(),
+            (None, Tone::Muted | Tone::Good) => Style::new(),
+        }
+    }
+
+    /// The style of a block filled with `tone`, such as a changed word or a selected row.
+    pub fn filled(self, tone: Tone) -> Style {
+        if self.colour && self.palette == Palette::HighContrast {
+            let hue = [51, 231, 252, 46, 226, 210][tone as usize];
+            return Style::new().fg(Color::Indexed(16)).bg(Color::Indexed(hue)).bold();
+        }
+        self.style(tone).reversed()
+    }
+
+    /// `text` in `tone`.
+    pub fn span(self, tone: Tone, text: impl Into<String>) -> Span<'static> {
+        Span::styled(text.into(), self.style(tone))
+    }
+
+    /// The word for `status`.
+    pub fn status(self, status: Status) -> Span<'static> {
+        let style = if self.palette == Palette::HighContrast { Self::filled } else { Self::style };
+        Span::styled(status.word(), style(self, status.tone()).bold())
+    }
+
+    /// `fancy`, or `plain` if only ASCII may be drawn.
+    pub fn glyph(self, fancy: &'static str, plain: &'static str) -> &'static str {
+        if self.ascii { plain } else { fancy }
+    }
+
+    /// What stands between the items of a line.
+    pub fn dot(self) -> &'static str {
+        self.glyph(" · ", " | ")
+    }
+
+    /// A spinner's frame for this tick.
+    pub fn spinner(self, tick: usize) -> char {
+        self.glyph("⠋⠙⠸⠴⠦⠇", r"-\|/").chars().cycle().nth(tick % 12).unwrap_or(' ')
+    }
+
+    /// A bar of `width` columns that is filled for `done` of `total`.
+    pub fn bar(self, done: u64, total: u64, width: usize) -> [Span<'static>; 2] {
+        let filled = (done.min(total) as f64 / total.max(1) as f64 * width as f64).round() as usize;
+        [
+            self.span(Tone::Accent, self.glyph("━", "#").repeat(filled)),
+            self.span(Tone::Muted, self.glyph("─", "-").repeat(width - filled)),
+        ]
+    }
+
+    /// The lines of a panel's frame.
+    pub fn border(self) -> border::Set<'static> {
+        let plain = border::Set {
+            top_left: "+",
+            top_right: "+",
+            bottom_left: "+",
+            bottom_right: "+",
+            vertical_left: "|",
+            vertical_right: "|",
+            horizontal_top: "-",
+            horizontal_bottom: "-",
+        };
+        if self.ascii { plain } else { border::ROUNDED }
+    }
+}
