@@ -183,13 +183,13 @@ fn keys(value: &serde_json::Value, prefix: &str) -> Vec<String> {
     fields.flat_map(nested).collect()
 }
 
-/// Lays `over` on `base`. Lists of what is denied add up; everything else is replaced.
+/// Lays `over` on `base`. Lists of what is denied, and of hooks, add up; everything else is replaced.
 fn merge(base: &mut Table, over: Table) {
     for (key, value) in over {
         match (base.get_mut(&key), value) {
             (Some(Value::Table(base)), Value::Table(over)) => merge(base, over),
             (Some(Value::Array(base)), Value::Array(over))
-                if matches!(&*key, "denied_paths" | "protected_branches") =>
+                if matches!(&*key, "denied_paths" | "protected_branches" | "run") =>
             {
                 base.extend(over);
             }

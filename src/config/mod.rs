@@ -1,11 +1,13 @@
 //! Settings, where they come from, and which of them a project may set without the user's trust.
 
 mod dirs;
+mod hooks;
 mod load;
 mod settings;
 pub mod trust;
 
 pub use dirs::{Dirs, digest};
+pub use hooks::{Hook, HookEvent, HookSettings, Preset};
 pub use load::{Layer, MAX_AGENTS, Project, read_text, read_toml, variable};
 pub use settings::{
     AgentSettings, BackendSettings, Config, Consensus, Container, EngineSettings, Mode, Palette, Retry, Runtime,

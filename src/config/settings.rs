@@ -49,6 +49,8 @@ pub struct Config {
     pub swarm: SwarmSettings,
     /// The `[safety]` table.
     pub safety: Safety,
+    /// The `[hooks]` table.
+    pub hooks: super::HookSettings,
     /// The `[retry]` table.
     pub retry: Retry,
     /// The `[engine]` table.

@@ -1,5 +1,6 @@
 //! A cloned repository's config and roles are a stranger's words until the user trusts exactly their content.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -7,7 +8,7 @@ use anyhow::{Context, Result, bail};
 use toml::{Table, Value};
 
 use super::load::MAX_NAMED;
-use super::{Dirs, digest, read_text};
+use super::{Config, Dirs, digest, read_text, read_toml};
 
 const ANY: i64 = i64::MAX;
 
@@ -61,9 +62,13 @@ pub fn project_roles(root: &Path) -> PathBuf {
     root.join(".foxden/roles")
 }
 
-/// The files that trust covers.
+/// The files that trust covers: the config, the roles, and the scripts of the config's hooks.
 pub fn covered(root: &Path) -> Vec<PathBuf> {
-    config_file(root).into_iter().chain(role_files(&project_roles(root))).collect()
+    let config = config_file(root);
+    let hooks = config.iter().flat_map(|path| read_toml::<Config>(path)).flat_map(|(config, _)| config.hooks.run);
+    let scripts = hooks.flat_map(|hook| hook.scripts(root));
+    let scripts: BTreeSet<_> = scripts.filter(|path| path.starts_with(root) && read_text(path).is_ok()).collect();
+    config.into_iter().chain(role_files(&project_roles(root))).chain(scripts).collect()
 }
 
 /// Trusts the project's config and roles as they are now.

@@ -155,6 +155,8 @@ pub enum Event {
     Failed { task: String, reason: String },
     /// The landed work was put on `branch` and offered to the user's tree, where the checks gave `report`.
     Delivered { branch: Option<String>, files: Vec<FileChange>, report: Report, withheld: Option<String> },
+    /// The `auto-commit` hook put the changes so far on the user's branch.
+    Committed { commit: String },
     /// A supervisor brought an actor back.
     Restarted { actor: String, reason: String },
     /// Something that the user should know.

@@ -68,6 +68,8 @@ impl SafePath {
 pub struct Guard {
     root: Arc<Path>,
     rules: Arc<Rules>,
+    /// Files that can be read and never changed, from the root.
+    locked: Arc<[PathBuf]>,
 }
 
 #[derive(Debug)]
@@ -116,12 +118,17 @@ impl Guard {
             project: project.clone(),
             home,
         };
-        Ok(Self { root: project.into(), rules: Arc::new(rules) })
+        Ok(Self { root: project.into(), rules: Arc::new(rules), locked: Arc::default() })
+    }
+
+    /// The same rules, under which neither a tool nor a command can change these `files`, given from the root.
+    pub fn locking(self, files: Vec<PathBuf>) -> Self {
+        Self { locked: files.into(), ..self }
     }
 
     /// The same rules for a private worktree. Writes stay inside it, and the user's tree is refused.
     pub fn moved_to(&self, worktree: &Path) -> Self {
-        Self { root: real(worktree).into(), rules: self.rules.clone() }
+        Self { root: real(worktree).into(), ..self.clone() }
     }
 
     /// The canonical folder that relative paths start from.
@@ -157,6 +164,9 @@ impl Guard {
         }
         if access == Access::Write && shown.iter().any(|part| part.eq_ignore_ascii_case(".git")) {
             return Err(refuse("is inside .git; use git commands instead"));
+        }
+        if access == Access::Write && self.locked.iter().any(|file| file == shown) {
+            return Err(refuse("controls the user's hooks, so only they can change it"));
         }
         // A search may start at the root even if only some folders are allowed; `denies` filters what it finds.
         if !(self.rules.allowed.covers(shown) || access == Access::Read && relative == ".") {
@@ -214,6 +224,10 @@ impl Guard {
     /// The folders and files that `denied_paths` names outright.
     pub(super) fn denied_bases(&self) -> impl Iterator<Item = PathBuf> {
         self.rules.denied.bases.iter().map(|base| self.root.join(base))
+    }
+
+    pub(super) fn locked(&self) -> impl Iterator<Item = PathBuf> {
+        self.locked.iter().map(|file| self.root.join(file)).filter(|path| path.is_file())
     }
 
     pub(super) fn home(&self) -> Option<&Path> {

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use super::history::{self, Undone};
 use super::launch::{closing_of_turn, new_id};
 use super::{Launch, Run};
-use crate::config::{Mode, Project};
+use crate::config::{Mode, Preset, Project};
 use crate::journal::Store;
 use crate::protocol::{Choices, Command, Entry, Event, Image, Shape, Span, standing};
 use crate::supervise::blocking;
@@ -139,6 +139,12 @@ impl Conversation {
         config.model = choices.model.clone().or(config.model.take());
         self.send(Command::Choose(choices.clone()));
         self.choices = choices;
+    }
+
+    /// Switches a hook preset on or off from the next call on. `project().config.hooks` says which are on.
+    pub fn switch_preset(&mut self, preset: Preset, on: bool) {
+        self.project.config.hooks.switch(preset, on);
+        self.run.iter().for_each(|run| run.commons().switch_preset(preset, on));
     }
 
     /// Begins a turn that only makes the conversation shorter.

@@ -73,6 +73,9 @@ impl Coordinator {
             state.children.clear();
             myself.get_children().iter().for_each(ActorCell::kill);
             self.wind_up().await;
+            if commons.charter.shape != Shape::Desk && !summary.verdict.resumable() {
+                commons.stop_hooks(&summary).await;
+            }
             // The children's last words count too.
             state.catch_up(&commons.journal);
             commons.journal.record(Event::Ended(state.board.summary().unwrap_or(summary))).await;

@@ -73,7 +73,9 @@ impl Call<'_> {
         }
         let versions = changes.iter().map(|change| (change.path.relative().into(), version(change.new.as_deref())));
         self.begin(Effect::Write(versions.collect()), true).await?;
-        blocking(|| apply(&changes))
+        blocking(|| apply(&changes))?;
+        self.written.extend(changes.iter().filter_map(|it| Some((it.path.relative().into(), it.new.clone()?))));
+        Ok(())
     }
 }
 

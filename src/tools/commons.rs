@@ -8,6 +8,7 @@ use dashmap::DashSet;
 use tokio::sync::watch;
 
 use super::audit::Audit;
+use super::hooks::Hooks;
 use super::{Consent, Registry, Scopes, Shelf};
 use crate::checks::Ledger;
 use crate::config::{Config, Mode, Project, read_text};
@@ -49,6 +50,7 @@ pub struct Commons {
     pub(super) guard: Guard,
     pub(super) sandbox: Sandbox,
     pub(super) audit: Audit,
+    pub(super) hooks: Hooks,
     pub(super) ledger: Ledger,
     /// The files that checks have been seen to create, such as object files that git does not ignore.
     pub(super) check_outputs: DashSet<String>,
@@ -61,7 +63,8 @@ impl Commons {
         for name in config.backends.iter().filter_map(|backend| backend.api_key_env.as_ref()) {
             ensure!(names_key(name), "api_key_env: end `{name}` with _KEY or _TOKEN, so that commands never get it");
         }
-        let guard = Guard::new(&project.root, &config.safety, &project.dirs)?;
+        let hooks = Hooks::new(&project);
+        let guard = Guard::new(&project.root, &config.safety, &project.dirs)?.locking(hooks.controls(&project));
         Ok(Self {
             workspace: Workspace::open(&guard, &state, &charter.run)?,
             sandbox: Sandbox::new(&guard, &config.safety, &project.dirs),
@@ -77,6 +80,7 @@ impl Commons {
             shelf: Shelf::default(),
             pool,
             guard,
+            hooks,
             charter,
             journal,
             project,

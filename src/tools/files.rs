@@ -139,7 +139,10 @@ impl Tool for Edit {
         let name = path.relative();
         let old = load(&path)?.with_context(|| format!("{name} does not exist; create it with file_write"))?;
         let masker = &call.gate.commons.masker;
-        let new = open(call, &old)?.replace(&masker.unmask(&self.old_str), &masker.unmask(&self.new_str))?;
+        let edit = |bytes: &[u8]| {
+            anyhow::Ok(open(call, bytes)?.replace(&masker.unmask(&self.old_str), &masker.unmask(&self.new_str))?)
+        };
+        let new = edit(&old).or_else(|error| call.draft_of(&old).and_then(|draft| edit(&draft).ok()).ok_or(error))?;
         let knew_it = call.order.seen.get(name) == Some(&digest(&old));
         let report = save(call, &path, Some(old), &new).await?;
         call.seen.extend(knew_it.then(|| (name.into(), digest(&new))));

@@ -1,4 +1,4 @@
-//! The gate: role, paths, scope, mode, sandbox, journal and audit, for every call of every tool.
+//! The gate: role, hooks, paths, scope, mode, sandbox, journal and audit, for every call of every tool.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,7 +21,7 @@ const CUT_OFF: &str = "This command was interrupted, and was not run again. \
     It may have done all, part or none of its work: look, then decide whether to run it again.";
 
 /// Finds the project's Python programs, as the checks do.
-const IN_VIRTUALENV: &str =
+pub(super) const IN_VIRTUALENV: &str =
     r#"for venv in venv .venv; do [ -e $venv/bin/python ] && PATH="$PWD/$venv/bin:$PATH"; done"#;
 const EDITS: &str = "edit files in this project";
 const NO_LOGIN: &str = "\nCommands get no keys or logins. If the remote needs one, ask the user to push.";
@@ -88,7 +88,11 @@ pub struct Call<'a> {
     /// The user's tree before this call changed it.
     before: Option<Rev>,
     /// The tool's own name, however it was called.
-    tool: &'a str,
+    pub(super) tool: &'a str,
+    /// The call as hooks are told of it, once they have let it through.
+    pub(super) hook_input: Option<serde_json::Value>,
+    /// The files that it wrote, with their bytes.
+    pub(super) written: Vec<(String, Vec<u8>)>,
     /// Whether the audit log has the call as allowed.
     logged: bool,
 }
@@ -129,6 +133,8 @@ impl Gate {
             outcome: None,
             before: None,
             tool: &tool,
+            hook_input: None,
+            written: Vec::new(),
             logged: false,
         };
         let ran = async {
@@ -138,9 +144,11 @@ impl Gate {
             let (found, arguments) = resolved?;
             let allowed = self.permit.allows(&found);
             ensure!(allowed, "refused: the {} role may not use {tool} in this turn", self.assignment.role);
-            (found.run)(arguments, &mut call).await
+            call.before_hooks(&arguments).await?;
+            let text = (found.run)(arguments, &mut call).await?;
+            Ok(text + &call.polish().await?)
         };
-        let (failed, text) = match ran.await.map_err(Halt::within) {
+        let (failed, mut text) = match ran.await.map_err(Halt::within) {
             Ok(text) => (false, text),
             Err(Ok(halt)) => return call.log(&format!("Stopped: {}", halt.reason)).and(Err(halt.into())),
             Err(Err(error)) => (true, format!("Error: {error:#}")),
@@ -149,6 +157,8 @@ impl Gate {
             let span = Span { before, after: blocking(|| commons.workspace.snapshot())? };
             commons.journal.record(Event::Touched { agent: Some(agent.clone()), span }).await;
         }
+        text += &call.after_hooks(&text, failed).await?;
+        text += &call.catch_up().await?;
         let text = clip(&commons.masker.mask(&text), order.cap);
         if failed || !call.logged {
             call.log(if failed { &text } else { "allowed" })?;

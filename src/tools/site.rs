@@ -175,7 +175,7 @@ impl Commons {
         (!gaps.is_empty() && !self.config().safety.allow_unsandboxed).then(|| gaps.join("; "))
     }
 
-    async fn allow_own_commands(&self) -> Result<()> {
+    pub(super) async fn allow_own_commands(&self) -> Result<()> {
         let Some(gaps) = self.gaps() else { return Ok(()) };
         let ask = || async {
             let commands: Vec<&str> = self.charter.checks.iter().map(|check| check.command.as_str()).collect();

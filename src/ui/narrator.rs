@@ -125,6 +125,7 @@ impl Narrator {
                 good(format!("lands {}; {}", tasks.join(", "), tally(report)))
             }
             Event::Failed { task, .. } => bad(format!("gives up on {task}")),
+            Event::Committed { commit } => good(format!("committed {commit:.8}")),
             Event::Restarted { actor, reason } => wary(format!("restarted {actor} after: {}", self.brief(reason))),
             Event::Note { text } => wary(text.clone()),
             _ => None,

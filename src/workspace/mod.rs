@@ -1,8 +1,10 @@
 //! Snapshots of the user's tree, private worktrees, merging, delivery and undo.
 //!
-//! Everything here blocks, and can be repeated after a crash at any point. Only [`Workspace::publish`] writes to the
-//! user's repository, and only delivery and undo write to their files. Their index, HEAD, stash and reflog never change.
+//! Everything here blocks, and can be repeated after a crash at any point. Only [`Workspace::publish`] and
+//! [`Workspace::commit`] write to the user's repository, and only delivery and undo write to their files. Their index
+//! and HEAD move only for the commit that they asked for.
 
+mod commit;
 mod deliver;
 mod disk;
 mod merge;

@@ -34,14 +34,14 @@ const SUBMODULE: u32 = 0o160000;
 
 /// The repository that the project's root is in.
 pub struct Repository {
-    root: PathBuf,
-    top: PathBuf,
+    pub root: PathBuf,
+    pub top: PathBuf,
     /// The way from `top` to `root`.
     prefix: PathBuf,
     /// The `.git` folder that all linked worktrees share.
     common: PathBuf,
     /// The one that is this worktree's alone.
-    own: PathBuf,
+    pub own: PathBuf,
     is_sha1: bool,
 }
 
@@ -136,17 +136,17 @@ impl Workspace {
 }
 
 /// A branch under construction, in an index of its own.
-struct Branch<'a> {
-    repository: &'a Repository,
-    store: &'a Store,
-    index: PathBuf,
+pub struct Branch<'a> {
+    pub repository: &'a Repository,
+    pub store: &'a Store,
+    pub index: PathBuf,
     /// Their files belong to other repositories, so the branch cannot hold them.
-    submodules: Paths,
-    tip: Option<String>,
+    pub submodules: Paths,
+    pub tip: Option<String>,
 }
 
 impl Branch<'_> {
-    fn git(&self, folder: &Path, args: &[&str]) -> Command {
+    pub fn git(&self, folder: &Path, args: &[&str]) -> Command {
         let mut command = git(folder);
         command.env("GIT_INDEX_FILE", &self.index).args(["-c", "core.sparseCheckout=false"]).args(args);
         command
@@ -186,7 +186,7 @@ impl Branch<'_> {
     }
 
     /// Puts `changes` in the index as `git add` would: through the user's own filters and line-ending rules.
-    fn stage(&self, changes: &[Change]) -> Result<()> {
+    pub fn stage(&self, changes: &[Change]) -> Result<()> {
         let Repository { root, top, prefix, is_sha1, .. } = self.repository;
         let record = |mode: u32, id: &str, path: &Path| {
             [format!("{mode:o} {id}\t").as_bytes(), path.as_os_str().as_bytes(), b"\0"].concat()
@@ -244,7 +244,7 @@ impl Branch<'_> {
     }
 }
 
-fn git(folder: &Path) -> Command {
+pub fn git(folder: &Path) -> Command {
     let mut command = Command::new("git");
     command.current_dir(folder).args(SETTINGS.iter().flat_map(|setting| ["-c", setting]));
     // A partial clone would otherwise fetch what it lacks.
@@ -255,7 +255,7 @@ fn git(folder: &Path) -> Command {
     command
 }
 
-fn run(command: &mut Command, input: &[u8]) -> Result<Vec<u8>> {
+pub fn run(command: &mut Command, input: &[u8]) -> Result<Vec<u8>> {
     let piped = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = piped.spawn().context("cannot start git; install it")?;
     let stdin = child.stdin.take();
@@ -268,6 +268,6 @@ fn run(command: &mut Command, input: &[u8]) -> Result<Vec<u8>> {
     Ok(output.stdout)
 }
 
-fn line(command: &mut Command, input: &[u8]) -> Result<String> {
+pub fn line(command: &mut Command, input: &[u8]) -> Result<String> {
     Ok(String::from_utf8(run(command, input)?)?.trim().into())
 }

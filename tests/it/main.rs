@@ -4,6 +4,7 @@ mod chaos;
 mod context;
 mod edits;
 mod evidence;
+mod hooks;
 mod layers;
 mod models;
 mod modes;

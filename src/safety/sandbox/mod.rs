@@ -184,7 +184,13 @@ impl Sandbox {
 
     /// Runs a command. Dropping the future kills all that it started.
     pub async fn run(&self, job: Job<'_>) -> anyhow::Result<Output> {
-        self.run_with(job, None).await
+        self.run_with(job, |_| {}).await
+    }
+
+    /// The same, with these `files` from outside the tree in view, each with whether it is writable.
+    pub async fn run_showing(&self, job: Job<'_>, files: Vec<(PathBuf, bool)>) -> anyhow::Result<Output> {
+        let show = |(path, writable): (PathBuf, _)| view::Layer::Show { from: path.clone(), to: path, writable };
+        self.run_with(job, move |view| view.layers.extend(files.into_iter().map(show))).await
     }
 
     /// The same, for a program that is talked to. Its standard input and output are `io`: one of a pair of sockets,
@@ -192,10 +198,10 @@ impl Sandbox {
     pub async fn run_on(&self, job: Job<'_>, io: OwnedFd) -> anyhow::Result<Output> {
         ensure!(self.0.host.container.is_none(), "under [safety.container], a program cannot be talked to");
         // Standard input is the lifeline up to the shell, so the way in has to come through standard output.
-        self.run_with(Job { command: &format!("exec <&1; {}", job.command), ..job }, Some(io)).await
+        self.run_with(Job { command: &format!("exec <&1; {}", job.command), ..job }, |view| view.io = Some(io)).await
     }
 
-    async fn run_with(&self, job: Job<'_>, io: Option<OwnedFd>) -> anyhow::Result<Output> {
+    async fn run_with(&self, job: Job<'_>, adjust: impl FnOnce(&mut View) + Send + 'static) -> anyhow::Result<Output> {
         ensure!(job.command.len() <= MAX_COMMAND, "the command is over 128 KiB; write it to a file and run that");
         ensure!(!job.command.contains('\0'), "the command holds a NUL byte; write it as an escape");
         let (tree, script) = (self.0.clone(), job.command.to_owned());
@@ -204,7 +210,7 @@ impl Sandbox {
         let start = move || {
             let mut view = View::of(&tree, network, read_only).context("cannot prepare the sandbox")?;
             view.env.extend(extra);
-            view.io = io;
+            adjust(&mut view);
             let running = match &tree.host.container {
                 Some(container) => container::start(container, &view, &script)?,
                 None => tree.host.support().start(&view, |command: &mut Command| {

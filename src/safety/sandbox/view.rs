@@ -217,7 +217,7 @@ impl Builder<'_> {
         Ok(found)
     }
 
-    /// Locks what controls git, and covers what is denied.
+    /// Locks what controls git and the hooks, and covers what is denied.
     fn protect(&mut self, found: &Found) -> io::Result<()> {
         let main = self.tree.repo.as_ref();
         // A command can write a `.git` file that points anywhere.
@@ -225,7 +225,8 @@ impl Builder<'_> {
             repo.common.starts_with(self.top) || main.is_some_and(|main| repo.common.starts_with(&main.common))
         };
         let repos: Vec<_> = found.repos.iter().filter_map(|top| Repo::at(top)).filter(near).collect();
-        let controls: BTreeSet<_> = repos.iter().filter(|_| self.writable).flat_map(Repo::controls).collect();
+        let writable = repos.iter().filter(|_| self.writable).flat_map(Repo::controls);
+        let controls: BTreeSet<_> = writable.chain(self.tree.guard.locked()).collect();
         let changeable =
             |path: &&Path| path.starts_with(self.top) || main.is_some_and(|main| path.starts_with(&main.common));
         let folders = controls.iter().chain(&found.denied).flat_map(|path| path.ancestors().skip(1)).filter(changeable);
