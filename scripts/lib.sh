@@ -75,6 +75,16 @@ pip_install() {
     echo "$*" >"$prefix/.installed"
 }
 
+# npm_install PREFIX PACKAGE...: installs from npm, unless the same packages are there.
+npm_install() {
+    local prefix=$1
+    shift
+    [[ $(cat "$prefix/.installed" 2>/dev/null) == "$*" ]] && return
+    say "Installing $* in $prefix"
+    npm install --silent --ignore-scripts --prefix "$prefix" "$@"
+    echo "$*" >"$prefix/.installed"
+}
+
 # Installs llama.cpp where foxden looks for it, unless it is on PATH.
 install_llama() {
     local prefix=$cache/llama.cpp

@@ -14,6 +14,10 @@ has go || conda_install "$tools/go" go-nocgo
 pip_install "$tools/venv" pytest
 export PATH=$tools/venv/bin:$tools/ollama/bin:$PATH:$cache/llama.cpp/bin:$tools/go/bin
 
+# Others' clients and servers, for the protocols.
+npm_install "$tools/everything" @modelcontextprotocol/server-everything@2026.8.31
+export PATH=$PATH:$tools/everything/node_modules/.bin
+
 export FOXDEN_TEST_GGUF=${FOXDEN_TEST_GGUF:-$cache/models/smollm2-135m.gguf}
 if [[ ! -f $FOXDEN_TEST_GGUF ]]; then
     # With `--tests`, the dependencies get the features that `cargo test` gives them, and are built once.

@@ -86,6 +86,8 @@ impl Agent {
             }
             (_, None) => parts.extend([self.top_level().await?, self.done_means(&task.bar)]),
         }
+        let servers: Vec<&str> = commons.config().mcp.servers.iter().map(|server| server.name.as_str()).collect();
+        parts.push(titled("MCP servers, whose tools tool_search finds", &servers.join(", ")));
         parts.push(clip(&assignment.history, room));
         let parts: Vec<&str> = parts.iter().map(|part| part.trim()).filter(|part| !part.is_empty()).collect();
         Ok(self.tell(parts.join("\n\n"), seen))

@@ -7,6 +7,7 @@ use tokio::sync::mpsc;
 use crate::config::Project;
 use crate::protocol::{Command, Event, Shape, ToolCall, ToolResult, Verdict};
 use crate::swarm::{Launch, Run};
+use crate::tools::mcp::Servers;
 use crate::tools::{Registered, Registry, reference};
 use crate::ui::{Output, Progress, headline};
 
@@ -31,6 +32,11 @@ pub async fn tools(project: Project, arguments: Arguments, output: Output) -> Re
         });
         output.row(&row, text)
     };
+    let servers = Servers::new(&project);
+    let name = words.iter().find(|word| !matches!(**word, "run" | "show" | "list")).copied().unwrap_or_default();
+    if !arguments.markdown && registry.find(name).is_err() {
+        project.warnings.iter().chain(&servers.muster(&registry, name).await).for_each(|text| output.warn(text));
+    }
     match words[..] {
         [] if arguments.markdown => {
             let page = reference::page(&registry.all());
@@ -44,21 +50,21 @@ pub async fn tools(project: Project, arguments: Arguments, output: Output) -> Re
         }
         ["run" | "show"] => bail!("name a tool; `foxden tools` lists them"),
         [name] | ["show", name] => registry.complete(name).and_then(|tool| row(&tool, &reference::entry(&tool)))?,
-        ["run", name, ref words @ ..] | [name, ref words @ ..] => return by_hand(project, name, words, output).await,
+        ["run", name, ref words @ ..] | [name, ref words @ ..] => {
+            let mut launch = Launch::new(project);
+            launch.servers = Some(servers);
+            return by_hand(launch, &*registry.complete(name)?, words, output).await;
+        }
     }
     Ok(0)
 }
 
-async fn by_hand(project: Project, name: &str, words: &[&str], output: Output) -> Result<u8> {
-    let mut run = Launch::new(project).start(Shape::Desk, &format!("{name}, by hand")).await?;
-    let called = async {
-        let tool = run.commons().tools.complete(name)?;
-        let call = ToolCall { id: "call".into(), name: tool.spec.name.clone(), arguments: tool.arguments(words)? };
-        anyhow::Ok((tool, attend(&mut run, call, output).await?))
-    };
-    let called = called.await;
+async fn by_hand(launch: Launch, tool: &Registered, words: &[&str], output: Output) -> Result<u8> {
+    let call = ToolCall { id: "call".into(), name: tool.spec.name.clone(), arguments: tool.arguments(words)? };
+    let mut run = launch.start(Shape::Desk, &format!("{}, by hand", call.name)).await?;
+    let called = attend(&mut run, call, output).await;
     run.close().await?;
-    let (tool, Some(ToolResult { text, failed, .. })) = called? else { return Ok(Verdict::Interrupted.exit_code()) };
+    let Some(ToolResult { text, failed, .. }) = called? else { return Ok(Verdict::Interrupted.exit_code()) };
     let code = if failed && text.starts_with("Error: bad arguments") { super::USAGE } else { failed.into() };
     // A closed pipe must not turn a failure into exit 0.
     let _ = output.row(&json!({"name": tool.spec.name, "text": text, "failed": failed}), text.trim_end());

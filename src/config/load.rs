@@ -131,6 +131,7 @@ impl Project {
         // Today's key belongs to today's endpoint, if there is one.
         let today = self.config.endpoint.as_ref().map_or(!config.keyless, |_| self.config.endpoint == config.endpoint);
         config.api_key = self.config.api_key.take().filter(|_| today);
+        config.mcp = std::mem::take(&mut self.config.mcp);
         self.config = config;
         Ok(())
     }
@@ -183,13 +184,13 @@ fn keys(value: &serde_json::Value, prefix: &str) -> Vec<String> {
     fields.flat_map(nested).collect()
 }
 
-/// Lays `over` on `base`. Lists of what is denied, and of hooks, add up; everything else is replaced.
+/// Lays `over` on `base`. Lists of what is denied, of hooks and of MCP servers add up; everything else is replaced.
 fn merge(base: &mut Table, over: Table) {
     for (key, value) in over {
         match (base.get_mut(&key), value) {
             (Some(Value::Table(base)), Value::Table(over)) => merge(base, over),
             (Some(Value::Array(base)), Value::Array(over))
-                if matches!(&*key, "denied_paths" | "protected_branches" | "run") =>
+                if matches!(&*key, "denied_paths" | "protected_branches" | "run" | "servers") =>
             {
                 base.extend(over);
             }

@@ -3,12 +3,14 @@
 mod dirs;
 mod hooks;
 mod load;
+mod mcp;
 mod settings;
 pub mod trust;
 
 pub use dirs::{Dirs, digest};
 pub use hooks::{Hook, HookEvent, HookSettings, Preset};
 pub use load::{Layer, MAX_AGENTS, Project, read_text, read_toml, variable};
+pub use mcp::{McpServer, McpSettings};
 pub use settings::{
     AgentSettings, BackendSettings, Config, Consensus, Container, EngineSettings, Mode, Palette, Retry, Runtime,
     Safety, Secret, Style, SwarmSettings, Thinking,

@@ -53,6 +53,8 @@ pub struct Config {
     pub hooks: super::HookSettings,
     /// The `[retry]` table.
     pub retry: Retry,
+    /// The `[mcp]` table.
+    pub mcp: super::McpSettings,
     /// The `[engine]` table.
     pub engine: EngineSettings,
 }

@@ -12,6 +12,7 @@ use crate::journal::Store;
 use crate::protocol::{Choices, Command, Entry, Event, Image, Shape, Span, standing};
 use crate::supervise::blocking;
 use crate::tools::Commons;
+use crate::tools::mcp::Servers;
 
 /// The one agent's id.
 const AGENT: &str = "coder-1";
@@ -19,6 +20,7 @@ const AGENT: &str = "coder-1";
 /// A conversation. Nothing starts, and nothing is stored, until the user says something.
 pub struct Conversation {
     project: Project,
+    servers: Arc<Servers>,
     name: String,
     choices: Choices,
     /// Its run's id, once it has one.
@@ -36,8 +38,17 @@ impl Conversation {
     pub async fn open(project: Project, name: Option<&str>) -> Result<Self> {
         let (choices, (asides, early_marks)) = ((&project.config).into(), Default::default());
         let given = name.map_or_else(new_id, Into::into);
-        let mut conversation =
-            Self { project, name: given, choices, id: None, run: None, asides, early_marks, busy: false };
+        let mut conversation = Self {
+            servers: Servers::new(&project),
+            project,
+            name: given,
+            choices,
+            id: None,
+            run: None,
+            asides,
+            early_marks,
+            busy: false,
+        };
         let Some(name) = name else { return Ok(conversation) };
         let store = Store::open(&conversation.project.state())?;
         let mut charters = store.runs()?.into_iter().map(|record| record.charter);
@@ -62,6 +73,11 @@ impl Conversation {
         &self.project
     }
 
+    /// Its MCP servers, which all of its runs share.
+    pub fn servers(&self) -> &Arc<Servers> {
+        &self.servers
+    }
+
     /// Its run, while that is live.
     pub fn run(&self) -> Option<&Run> {
         self.run.as_ref()
@@ -79,7 +95,8 @@ impl Conversation {
 
     /// The start of another run with the same settings and pool, such as a swarm.
     pub fn beside(&self) -> Launch {
-        Launch { pool: self.run.as_ref().map(|run| run.commons().pool.clone()), ..Launch::new(self.project.clone()) }
+        let pool = self.run.as_ref().map(|run| run.commons().pool.clone());
+        Launch { pool, servers: Some(self.servers.clone()), ..Launch::new(self.project.clone()) }
     }
 
     /// Begins a turn, or steers the one that is under way.
@@ -224,7 +241,11 @@ impl Conversation {
     }
 
     fn launch(&self) -> Launch {
-        Launch { session: Some(self.name.clone()), ..Launch::new(self.project.clone()) }
+        Launch {
+            session: Some(self.name.clone()),
+            servers: Some(self.servers.clone()),
+            ..Launch::new(self.project.clone())
+        }
     }
 
     async fn at_rest(&mut self) -> Result<Arc<Commons>> {

@@ -16,6 +16,7 @@ use crate::journal::{Journal, JournalActor, RunLock, Store};
 use crate::pool::Pool;
 use crate::protocol::{Charter, Check, Entry, Event, Image, Shape, Verdict};
 use crate::supervise::Link;
+use crate::tools::mcp::Servers;
 use crate::tools::{Commons, Registered};
 
 /// All that a run may start with besides its goal.
@@ -26,6 +27,8 @@ pub struct Launch {
     pub images: Vec<Image>,
     /// Another live run's pool, so that the two take turns on the GPU. Unset: the run has its own.
     pub pool: Option<Pool>,
+    /// The project's MCP servers, if they are to outlive the run. Unset: the run has its own.
+    pub servers: Option<Arc<Servers>>,
     /// Tools to add to the built-in ones.
     pub tools: Vec<Registered>,
     /// The name of the conversation that the run is. Its tree then stays up between turns.
@@ -35,7 +38,7 @@ pub struct Launch {
 impl Launch {
     /// A plain run in `project`.
     pub fn new(project: Project) -> Self {
-        Self { project, images: Vec::new(), pool: None, tools: Vec::new(), session: None }
+        Self { project, images: Vec::new(), pool: None, servers: None, tools: Vec::new(), session: None }
     }
 
     /// Starts work on `goal`.
@@ -84,7 +87,7 @@ impl Launch {
     }
 
     async fn launch(self, charter: Charter, past: Vec<Entry>, store: Store, lock: RunLock) -> Result<Run> {
-        let Self { mut project, pool, tools, session, .. } = self;
+        let Self { mut project, pool, servers, tools, session, .. } = self;
         project.config.safety.container.iter().try_for_each(crate::safety::validate)?;
         let roles = Roles::load(&mut project)?;
         let (is_new, lingers, borrows_pool) = (past.is_empty(), session.is_some(), pool.is_some());
@@ -94,6 +97,7 @@ impl Launch {
         project.warnings.iter().for_each(|text| journal.show(Event::Note { text: text.clone() }));
         let pool = pool.map_or_else(|| Pool::new(project.clone(), journal.clone()), |pool| pool.lend(journal.clone()));
         let mut commons = Commons::new(project, charter, journal.clone(), pool)?;
+        commons.servers = servers.unwrap_or(commons.servers);
         tools.into_iter().for_each(|tool| commons.tools.add(tool));
         if is_new {
             commons.complete_charter()?;

@@ -48,8 +48,10 @@ impl Run {
         life: JoinHandle<()>,
         lingers: bool,
     ) -> Self {
-        // At a desk, only a tool that needs a model makes the pool look for one.
-        let connection = (commons.charter.shape != Shape::Desk).then(|| tokio::spawn(stay_connected(commons.clone())));
+        // At a desk, a model or an MCP server is looked for only by a tool that needs it.
+        let connect =
+            async |commons: Arc<Commons>| drop(tokio::join!(stay_connected(commons.clone()), commons.muster("")));
+        let connection = (commons.charter.shape != Shape::Desk).then(|| tokio::spawn(connect(commons.clone())));
         let _connection = connection.map(AbortOnDropHandle::new);
         Self { commons, coordinator, events, root, life: Some(life), lingers, ended: false, _connection }
     }

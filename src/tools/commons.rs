@@ -9,6 +9,7 @@ use tokio::sync::watch;
 
 use super::audit::Audit;
 use super::hooks::Hooks;
+use super::mcp::Servers;
 use super::{Consent, Registry, Scopes, Shelf};
 use crate::checks::Ledger;
 use crate::config::{Config, Mode, Project, read_text};
@@ -35,6 +36,8 @@ pub struct Commons {
     pub pool: Pool,
     /// Its tools.
     pub tools: Registry,
+    /// Its MCP servers, whose tools join the others at [`Self::muster`].
+    pub servers: Arc<Servers>,
     /// What tools keep for as long as it is live.
     pub shelf: Shelf,
     /// Its snapshots and worktrees.
@@ -65,11 +68,13 @@ impl Commons {
         }
         let hooks = Hooks::new(&project);
         let guard = Guard::new(&project.root, &config.safety, &project.dirs)?.locking(hooks.controls(&project));
+        let servers = Servers::new(&project);
+        let keys = config.api_key.iter().map(|key| key.0.clone()).chain(servers.secrets());
         Ok(Self {
             workspace: Workspace::open(&guard, &state, &charter.run)?,
             sandbox: Sandbox::new(&guard, &config.safety, &project.dirs),
             memory: Memory::of(&state),
-            masker: Masker::new(config.api_key.iter().map(|key| key.0.clone()).chain(guard.secrets())),
+            masker: Masker::new(keys.chain(guard.secrets())),
             consent: Consent::new(journal.clone()),
             scopes: Scopes::default(),
             audit: Audit::new(&state, &charter.run),
@@ -78,6 +83,7 @@ impl Commons {
             choices: watch::Sender::new(config.into()),
             tools: Registry::default(),
             shelf: Shelf::default(),
+            servers,
             pool,
             guard,
             hooks,

@@ -124,7 +124,7 @@ impl Gate {
     /// Runs one call and journals its result. A refusal or a failure is a result like any other.
     pub(super) async fn pass(&self, order: Order) -> Result<ToolResult> {
         let (commons, agent) = (&self.commons, &self.assignment.agent);
-        let resolved = commons.tools.resolve(&order.call);
+        let resolved = commons.resolve(&order.call).await;
         let tool = resolved.as_ref().map_or(&order.call.name, |(tool, _)| &tool.spec.name).clone();
         let mut call = Call {
             gate: self,

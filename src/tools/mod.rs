@@ -12,6 +12,7 @@ mod files;
 mod gate;
 mod hooks;
 mod knowledge;
+pub mod mcp;
 mod presets;
 pub mod reference;
 mod registry;

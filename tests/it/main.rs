@@ -6,6 +6,7 @@ mod edits;
 mod evidence;
 mod hooks;
 mod layers;
+mod mcp;
 mod models;
 mod modes;
 mod pool;

@@ -32,3 +32,15 @@ pub fn eventually(what: &str, mut happened: impl FnMut() -> bool) {
         std::thread::sleep(std::time::Duration::from_millis(10));
     }
 }
+
+/// Where `program` is. Without it a test fails in CI, and elsewhere says that it skipped.
+pub fn installed(program: &str) -> Option<std::path::PathBuf> {
+    let found = which::which(program).ok();
+    if found.is_none() {
+        assert_ne!(std::env::var("CI").as_deref(), Ok("true"), "needs {program} on PATH");
+        // Written past the test harness, which hides what a passing test prints.
+        let notice = format!("SKIPPED: a test needs {program} on PATH; scripts/test.sh installs it\n");
+        std::io::Write::write_all(&mut std::io::stderr(), notice.as_bytes()).unwrap();
+    }
+    found
+}
