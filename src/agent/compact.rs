@@ -48,9 +48,9 @@ impl Agent {
         }
         // These go last, so that they overrule any older copy.
         let text = transcript(&messages) + &transcript(&latest);
-        kept.extend(
-            [&self.state.returned, &self.state.notes].into_iter().filter(|note| !text.contains(*note)).cloned(),
-        );
+        let request = self.state.chat.then_some(&self.state.request);
+        let notes = request.into_iter().chain([&self.state.returned, &self.state.notes]);
+        kept.extend(notes.filter(|note| !text.contains(*note)).cloned());
         messages.extend((!kept.is_empty()).then(|| Message::user(kept.join("\n\n"))));
         messages.append(&mut latest);
         (size(&messages) < before - before / 20).then(|| Event::Compacted { agent: self.id(), messages })

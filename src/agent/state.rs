@@ -7,9 +7,9 @@ use super::watch::Watch;
 use crate::config::{AgentSettings, Style};
 use crate::protocol::{
     Assignment, Change, Charter, Duty, Effect, Entry, Event, Finish, Message, Outcome, Reply, Report, Rev, Seen, Span,
-    Stop, ToolCall,
+    Stop, ToolCall, own_words,
 };
-use crate::tools::WORKING_MEMORY;
+use crate::tools::{SAID_NO, WORKING_MEMORY};
 
 /// Replies in a row with no call, after which a model that has never made one is taken to be unable to.
 const IDLE_REPLIES: u32 = 3;
@@ -90,6 +90,8 @@ pub struct State {
     pub request: String,
     /// Whether this is a conversation, which takes one request after another.
     pub chat: bool,
+    /// Whether the user has turned down one of its calls since they last spoke.
+    pub declined: bool,
     pub rejections: u32,
     /// What the user has said and the model has not heard.
     inbox: Vec<Message>,
@@ -107,9 +109,11 @@ pub struct State {
 impl State {
     pub fn new(assignment: Assignment, settings: AgentSettings, charter: &Charter) -> Self {
         let chat = charter.session.is_some();
+        let request = if chat { own_words(&charter.goal) } else { &charter.goal };
         Self {
-            style: if chat && !wants_change(&charter.goal) { Style::Tools } else { assignment.style },
-            request: charter.goal.clone(),
+            style: if chat && !wants_change(request) { Style::Tools } else { assignment.style },
+            request: request.into(),
+            declined: false,
             chat,
             inbox: Vec::new(),
             between_turns: false,
@@ -226,6 +230,11 @@ impl State {
             Event::Called { tool, result, .. } => {
                 let Some(call) = self.pending.pop_front() else { return };
                 self.begun = None;
+                let declined = result.failed && result.text.contains(SAID_NO);
+                self.declined |= declined;
+                if self.style == Style::Rewrite && self.chat && declined {
+                    return self.then = stopped(Stop::Stalled("you turned the rewrite down".into()));
+                }
                 if self.style == Style::Rewrite {
                     self.then = if result.failed { self.missed() } else { Step::Verify };
                     return;
@@ -266,11 +275,12 @@ impl State {
     fn heard(&mut self) {
         self.drop_calls();
         let said = self.inbox.iter().filter_map(|message| match message {
-            Message::User { text, .. } => Some(text.as_str()),
+            Message::User { text, .. } => Some(own_words(text)),
             _ => None,
         });
         let said = said.collect::<Vec<_>>().join("\n");
         self.messages.append(&mut self.inbox);
+        self.declined = false;
         if std::mem::take(&mut self.between_turns) {
             self.style = if wants_change(&said) { self.assignment.style } else { Style::Tools };
             (self.watch, self.base, self.touched, self.checked, self.written) = Default::default();

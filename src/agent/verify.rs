@@ -90,7 +90,7 @@ impl Agent {
             (Some(base), Some(rev)) => blocking(|| self.texts(base, rev))?,
             _ => Vec::new(),
         };
-        if state.chat && files.is_empty() && !wants_change(goal) {
+        if state.chat && files.is_empty() && (state.declined || !wants_change(goal)) {
             return Ok(Event::Checked { agent: self.id(), rev, report: Report::default(), objection: None });
         }
         // In a conversation, the model hears once of what failed before its change, and is then let off.

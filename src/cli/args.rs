@@ -41,6 +41,9 @@ pub struct Args {
     /// A picture that goes with the task, for a vision model (repeatable)
     #[arg(long, value_name = "FILE", global = true)]
     pub image: Vec<PathBuf>,
+    /// Take up the chat with this name, or begin one by that name
+    #[arg(long, value_name = "NAME", global = true, visible_alias = "session")]
+    pub resume_session: Option<String>,
     /// The model server's address, or a provider's name
     #[arg(long, value_name = "URL", global = true)]
     endpoint: Option<String>,
@@ -72,6 +75,9 @@ pub struct Args {
 
 #[derive(Debug, Subcommand)]
 pub enum Action {
+    /// Talk with one agent, which works in place [default]
+    #[command(visible_alias = "c")]
+    Chat,
     /// Give a task to one agent, which works in place
     #[command(visible_alias = "r")]
     Run {

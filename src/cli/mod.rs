@@ -1,6 +1,7 @@
 //! The command line: turns arguments into a project and a command, and an outcome into an exit code.
 
 mod args;
+mod chat;
 mod history;
 mod setup;
 mod tools;
@@ -11,7 +12,6 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use args::{Action, Args};
-use clap::CommandFactory;
 
 use crate::config::{Dirs, Project, variable};
 use crate::protocol::{Halt, Shape};
@@ -54,10 +54,7 @@ async fn dispatch(mut args: Args, output: Output) -> Result<u8> {
         (Some(_), Some(_)) => anyhow::bail!("-p is short for `run`, so it cannot go with another command"),
         (Some(task), None) => Action::Run { task },
         (None, Some(action)) => action,
-        (None, None) => {
-            output.warn(&Args::command().render_help().to_string());
-            return Ok(USAGE);
-        }
+        (None, None) => Action::Chat,
     };
     let dirs = Dirs::locate()?;
     let project = match Project::load(&args.directory, dirs.clone(), args.config.as_deref(), args.settings(&action)) {
@@ -69,6 +66,9 @@ async fn dispatch(mut args: Args, output: Output) -> Result<u8> {
     }?;
     let output = Output { palette: project.config.theme, ..output };
     match action {
+        Action::Chat => chat::talk(project, None, &args, output).await,
+        Action::Run { task } if args.resume_session.is_some() => chat::talk(project, Some(&task), &args, output).await,
+        _ if args.resume_session.is_some() => anyhow::bail!("--resume-session goes with `chat` or `run`"),
         Action::Run { task } => work::start(project, Shape::Solo, &task, &args.image, output).await,
         Action::MultiChat { task, .. } => work::start(project, Shape::Swarm, &task, &args.image, output).await,
         Action::Resume { id } => work::resume(project, id.as_deref(), output).await,

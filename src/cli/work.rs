@@ -17,9 +17,16 @@ const MAX_TASK_BYTES: u64 = 4 << 20;
 const MAX_IMAGE_BYTES: u64 = 20 << 20;
 
 pub async fn start(project: Project, shape: Shape, task: &str, images: &[PathBuf], output: Output) -> Result<u8> {
-    let task = if task == "-" { standard_input()? } else { task.into() };
-    let images = images.iter().map(|path| image(path).with_context(|| format!("cannot use {}", path.display())));
-    attend(Run::start(project, shape, &task, images.collect::<Result<_>>()?).await?, output).await
+    attend(Run::start(project, shape, &self::task(task)?, self::images(images)?).await?, output).await
+}
+
+/// The task that an argument gives.
+pub fn task(argument: &str) -> Result<String> {
+    if argument == "-" { standard_input() } else { Ok(argument.into()) }
+}
+
+pub fn images(paths: &[PathBuf]) -> Result<Vec<Image>> {
+    paths.iter().map(|path| image(path).with_context(|| format!("cannot use {}", path.display()))).collect()
 }
 
 pub async fn resume(project: Project, id: Option<&str>, output: Output) -> Result<u8> {
@@ -33,7 +40,7 @@ pub async fn resume(project: Project, id: Option<&str>, output: Output) -> Resul
     attend(Run::resume(project, &record.charter.run).await?, output).await
 }
 
-async fn attend(mut run: Run, output: Output) -> Result<u8> {
+pub async fn attend(mut run: Run, output: Output) -> Result<u8> {
     let mut signals = Signals::catch()?;
     let (mut progress, mut stopping, mut code) = (Progress::new(output), false, Verdict::Aborted.exit_code());
     let ((answers, mut answered), mut asked) = (mpsc::unbounded_channel(), 0);

@@ -147,6 +147,14 @@ pub enum Delta {
     },
 }
 
+/// What parts the user's own words from the files and outputs that go along with them.
+pub const ASIDES: &str = "\n\n[For context]\n";
+
+/// The part of a request that the user wrote. Only that says what they want and allow.
+pub fn own_words(request: &str) -> &str {
+    request.split_once(ASIDES).map_or(request, |(own, _)| own)
+}
+
 /// `text` within `cap` bytes: its head and tail, and how much was cut between them.
 pub fn clip(text: &str, cap: usize) -> String {
     if text.len() <= cap {

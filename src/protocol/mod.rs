@@ -14,7 +14,9 @@ mod work;
 pub use check::{Check, CheckResult, Failure, Report};
 pub use command::{Answer, Asking, Choices, Command, Question};
 pub use event::{Charter, Effect, Entry, Event, Shape, ToolResult, standing};
-pub use message::{Delta, Finish, Image, Message, Reasoning, Reply, ToolCall, ToolSpec, Usage, clip};
+pub use message::{
+    ASIDES, Delta, Finish, Image, Message, Reasoning, Reply, ToolCall, ToolSpec, Usage, clip, own_words,
+};
 pub use plan::{Bar, MAX_TASKS, Plan, Task, covers};
 pub use rev::{FileChange, Rev};
 pub use summary::{Halt, Summary, TaskSummary, Verdict};

@@ -1,6 +1,6 @@
 //! A chat: one run whose one agent takes request after request, and can be taken back to an earlier point.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, ensure};
 
@@ -9,13 +9,17 @@ use super::launch::{closing_of_turn, new_id};
 use super::{Launch, Run};
 use crate::config::{Mode, Preset, Project};
 use crate::journal::Store;
-use crate::protocol::{Choices, Command, Entry, Event, Image, Shape, Span, standing};
+use crate::protocol::{ASIDES, Choices, Command, Entry, Event, Image, Shape, Span, Verdict, standing};
+use crate::safety::{Guard, Masker};
 use crate::supervise::blocking;
 use crate::tools::Commons;
 use crate::tools::mcp::Servers;
 
 /// The one agent's id.
 const AGENT: &str = "coder-1";
+/// What the model is told when plan mode goes off, and on.
+const PLAN_MODE: [&str; 2] =
+    ["Plan mode is off: you may change files.", "Plan mode is on: change nothing, and answer with a plan."];
 
 /// A conversation. Nothing starts, and nothing is stored, until the user says something.
 pub struct Conversation {
@@ -31,6 +35,9 @@ pub struct Conversation {
     /// The checkpoints from before the first request.
     early_marks: Vec<String>,
     busy: bool,
+    /// Whether the turn that is under way has been told to stop.
+    stopping: bool,
+    masker: OnceLock<Masker>,
 }
 
 impl Conversation {
@@ -48,6 +55,8 @@ impl Conversation {
             asides,
             early_marks,
             busy: false,
+            stopping: false,
+            masker: OnceLock::new(),
         };
         let Some(name) = name else { return Ok(conversation) };
         let store = Store::open(&conversation.project.state())?;
@@ -102,9 +111,12 @@ impl Conversation {
     /// Begins a turn, or steers the one that is under way.
     pub async fn say(&mut self, text: &str, images: Vec<Image>) -> Result<()> {
         ensure!(!text.trim().is_empty(), "there is nothing to say");
-        let text = [text.trim().into()].iter().chain(&self.asides).cloned().collect::<Vec<String>>().join("\n\n");
-        if self.id.is_some() {
-            let commons = self.wake().await?;
+        let commons = if self.id.is_some() { Some(self.wake().await?) } else { None };
+        let plans = self.choices.mode == Mode::Plan;
+        let news = (self.told_to_plan() == Some(!plans)).then_some(PLAN_MODE[usize::from(plans)]);
+        let asides: Vec<&str> = self.asides.iter().map(String::as_str).chain(news).collect();
+        let text = format!("{}{}{}", text.trim(), if asides.is_empty() { "" } else { ASIDES }, asides.join("\n\n"));
+        if let Some(commons) = commons {
             let text = commons.masker.mask(&text).into();
             commons.journal.record(Event::Said { agent: AGENT.into(), text, images }).await;
         } else {
@@ -126,7 +138,16 @@ impl Conversation {
         if let Some(run) = &mut self.run
             && let Some(entry) = run.next().await
         {
-            self.busy = entry.event == Event::Resumed || self.busy && !matches!(entry.event, Event::Ended(_));
+            match &entry.event {
+                // An interrupt that came just before the turn began is forgotten with the last turn.
+                Event::Resumed if self.stopping => run.send(Command::Interrupt),
+                Event::Resumed => self.busy = true,
+                Event::Ended(summary) => {
+                    (self.busy, self.stopping) = (false, false);
+                    self.run.take_if(|_| summary.verdict == Verdict::Aborted);
+                }
+                _ => {}
+            }
             return entry;
         }
         self.run = None;
@@ -138,6 +159,28 @@ impl Conversation {
         self.run.iter().for_each(|run| run.send(command.clone()));
     }
 
+    /// Tells the turn that is under way to stop.
+    pub fn interrupt(&mut self) {
+        if self.busy && !std::mem::replace(&mut self.stopping, true) {
+            self.send(Command::Interrupt);
+        }
+    }
+
+    /// Whether a turn has been told to stop, and has yet to.
+    pub fn is_stopping(&self) -> bool {
+        self.stopping
+    }
+
+    /// `text` without the secrets in it.
+    pub fn mask(&self, text: &str) -> String {
+        let Project { root, config, dirs, .. } = &self.project;
+        let own = || {
+            let secrets = Guard::new(root, &config.safety, dirs).map(|guard| guard.secrets()).unwrap_or_default();
+            Masker::new(config.api_key.iter().map(|key| key.0.clone()).chain(secrets))
+        };
+        self.run.as_ref().map_or_else(|| self.masker.get_or_init(own), |run| &run.commons().masker).mask(text).into()
+    }
+
     /// The settings that can change in it.
     pub fn choices(&self) -> &Choices {
         &self.choices
@@ -145,12 +188,6 @@ impl Conversation {
 
     /// Changes them from the next step on.
     pub fn choose(&mut self, choices: Choices) {
-        match (self.choices.mode == Mode::Plan, choices.mode == Mode::Plan) {
-            _ if self.id.is_none() => {}
-            (false, true) => self.aside("Plan mode is on: change nothing, and answer with a plan.".into()),
-            (true, false) => self.aside("Plan mode is off: you may change files.".into()),
-            _ => {}
-        }
         let config = &mut self.project.config;
         (config.mode, config.thinking) = (choices.mode, choices.thinking);
         config.model = choices.model.clone().or(config.model.take());
@@ -166,6 +203,8 @@ impl Conversation {
 
     /// Begins a turn that only makes the conversation shorter.
     pub async fn compact(&mut self) -> Result<()> {
+        let has_answer = self.past().iter().any(|entry| matches!(entry.event, Event::Replied { .. }));
+        ensure!(has_answer, "there is nothing to compact yet");
         self.at_rest().await?.journal.record(Event::Shorten { agent: AGENT.into() }).await;
         self.busy = true;
         Ok(())
@@ -192,16 +231,23 @@ impl Conversation {
 
     /// Takes the files and the conversation back to the point called `mark`, or else by one turn.
     pub async fn rewind(&mut self, mark: Option<&str>) -> Result<Undone> {
+        let is_early = |mark| self.early_marks.iter().any(|name| name == mark);
+        let early = mark.is_some_and(is_early).then_some(0);
+        if self.id.is_none() && early.is_some() {
+            return Ok(Undone::default());
+        }
+        ensure!(self.id.is_some() || mark.is_some(), "there is nothing to undo");
         let (commons, past) = (self.at_rest().await?, self.past());
         let keep = match mark {
             Some(mark) => {
                 let at = past.iter().rposition(|entry| matches!(&entry.event, Event::Marked { name } if name == mark));
-                let early = self.early_marks.iter().any(|name| name == mark).then_some(0);
                 at.map(|at| at + 1).or(early).with_context(|| format!("there is no checkpoint `{mark}`"))?
             }
             None => start_of_last_turn(&past),
         };
         let later: Vec<Entry> = past[keep..].iter().map(|entry| (**entry).clone()).collect();
+        let refused = self.choices.mode == Mode::Plan && history::changed_files(&later);
+        ensure!(!refused, "plan mode changes nothing, so it cannot put files back; /plan switches it off");
         let before = blocking(|| commons.workspace.snapshot())?;
         let undone = blocking(|| history::take_back(&commons.workspace, &later, 0, false))?;
         // `foxden undo` reads the whole journal, so to it this is one more change.
@@ -221,16 +267,21 @@ impl Conversation {
             Event::Touched { span, .. } => Some(span),
             _ => None,
         });
-        let (Some(run), Some(first)) = (&self.run, spans.next()) else { return Ok(String::new()) };
-        let diff = blocking(|| run.commons().workspace.diff(&first.before, &spans.next_back().unwrap_or(first).after))?;
-        Ok(run.commons().masker.mask(&diff).into())
+        let Some(first) = spans.next() else { return Ok(String::new()) };
+        self.diff_of(&Span { before: first.before.clone(), after: spans.next_back().unwrap_or(first).after.clone() })
+    }
+
+    /// The difference between two of its snapshots.
+    pub fn diff_of(&self, Span { before, after }: &Span) -> Result<String> {
+        let commons = self.run.as_ref().context("nothing has been said yet")?.commons();
+        Ok(commons.masker.mask(&blocking(|| commons.workspace.diff(before, after))?).into())
     }
 
     /// Stops the turn that is under way, and waits until that is in the journal.
     pub async fn settle(&mut self) {
+        self.interrupt();
         while self.busy {
-            self.send(Command::Interrupt);
-            while !matches!(self.next().await.event, Event::Ended(_)) {}
+            self.next().await;
         }
     }
 
@@ -238,6 +289,15 @@ impl Conversation {
     pub async fn clear(&mut self) {
         self.settle().await;
         (self.id, self.run, self.asides, self.early_marks) = Default::default();
+    }
+
+    /// Whether the last that the model heard of plan mode is that it is on.
+    fn told_to_plan(&self) -> Option<bool> {
+        self.past().iter().rev().find_map(|entry| match &entry.event {
+            Event::Said { text, .. } => PLAN_MODE.iter().position(|news| text.ends_with(news)).map(|at| at == 1),
+            Event::Started(charter) => Some(charter.config.mode == Mode::Plan),
+            _ => None,
+        })
     }
 
     fn launch(&self) -> Launch {

@@ -12,7 +12,7 @@ use crate::safety::Guard;
 use crate::workspace::{Undo, Workspace};
 
 /// What an undo did.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Undone {
     /// The files that are as they were again.
     pub restored: Vec<String>,

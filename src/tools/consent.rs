@@ -7,6 +7,9 @@ use super::Commons;
 use crate::journal::Journal;
 use crate::protocol::{Answer, Asking, Event, Halt, Question, Verdict};
 
+/// What a model is told when the user refuses.
+pub const SAID_NO: &str = "the user said no";
+
 /// A run's open questions.
 pub struct Consent {
     journal: Journal,
@@ -71,7 +74,7 @@ impl Commons {
         let (decision, result) = match answer {
             Answer::Yes | Answer::Always | Answer::Plan(_) => ("approved by the user", Ok(Ok(()))),
             Answer::No(why) | Answer::Words(why) => {
-                ("refused by the user", Ok(Err(format!("the user said no. {why}").trim_end().into())))
+                ("refused by the user", Ok(Err(format!("{SAID_NO}. {why}").trim_end().into())))
             }
             Answer::Nobody => {
                 let reason = format!("foxden needs consent to {action}, and has no terminal to ask on; {bypass}");

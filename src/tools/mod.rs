@@ -27,7 +27,7 @@ mod turn;
 
 pub use change::Change;
 pub use commons::Commons;
-pub use consent::Consent;
+pub use consent::{Consent, SAID_NO};
 pub use desk::Desk;
 pub use gate::{Call, Gate, Order, Permit};
 pub use knowledge::WORKING_MEMORY;

@@ -92,7 +92,7 @@ impl Page {
     /// The rows of the next line of one side.
     fn cell(&mut self, side: usize, sign: char, text: Line) -> Vec<Line<'static>> {
         let tone = if sign == ' ' { Tone::Muted } else { [Tone::Bad, Tone::Good][side] };
-        let gutter = self.theme.span(tone, format!("{:>4} {sign} ", self.numbers[side]));
+        let gutter = self.theme.span(tone, format!("{:>4} {sign}", self.numbers[side]));
         (self.numbers[side], self.left[side]) =
             (self.numbers[side].saturating_add(1), self.left[side].saturating_sub(1));
         hang(gutter, &[text], self.column())

@@ -66,11 +66,12 @@ impl Editor {
         let (control, alt) = (modifiers.contains(KeyModifiers::CONTROL), modifiers.contains(KeyModifiers::ALT));
         match (code, control, alt) {
             (Enter, _, false) if self.head().ends_with('\\') => self.replace(1, "\n"),
-            (Enter, _, false) if modifiers.is_empty() => {
+            // What was typed before the terminal was raw ends in a line feed, which is Ctrl-J.
+            (Enter, false, false) | (Char('j'), true, _) if !modifiers.contains(KeyModifiers::SHIFT) => {
                 (self.cursor, self.command, self.undo) = Default::default();
                 return Some(std::mem::take(&mut self.text));
             }
-            (Enter, ..) | (Char('j'), true, _) => self.replace(0, "\n"),
+            (Enter, ..) => self.replace(0, "\n"),
             (Esc, ..) if self.vi => self.escape(),
             // Esc and a key in quick succession arrive as that key with Alt.
             (Char(key), false, _) if self.is_commanding() || self.vi && alt => {

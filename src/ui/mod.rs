@@ -2,8 +2,10 @@
 //!
 //! Results go to standard output and progress to standard error. With `--json`, standard output has only JSON.
 
+pub mod chat;
 pub mod diff;
 mod editor;
+mod markdown;
 mod narrator;
 mod progress;
 mod prompt;
@@ -15,17 +17,17 @@ use std::fmt::Write as _;
 use std::io::Write;
 
 use anyhow::Result;
-use console::style;
 pub use editor::Editor;
 pub use narrator::Narrator;
 pub use progress::Progress;
 pub use prompt::Prompt;
+use ratatui::text::Span;
 pub use screen::{Input, Live, Screen, Signals};
 use serde::Serialize;
 pub use theme::{Status, Theme, Tone};
 
 use crate::config::Palette;
-use crate::protocol::{Entry, Event, Summary, Verdict};
+use crate::protocol::{Entry, Event, Summary};
 
 /// How to print.
 #[derive(Clone, Copy, Debug, Default)]
@@ -50,6 +52,11 @@ impl Output {
         Theme { palette: self.palette, colour: console::colors_enabled(), ascii: self.ascii }
     }
 
+    /// How to draw on standard error.
+    fn error_theme(self) -> Theme {
+        Theme { colour: console::colors_enabled_stderr(), ..self.theme() }
+    }
+
     /// Prints one result: `value` as JSON, or else `text`.
     pub fn row(self, value: &impl Serialize, text: &str) -> Result<()> {
         self.styled_row(value, &tame(text))
@@ -63,17 +70,28 @@ impl Output {
 
     /// Prints a line on standard error.
     pub fn warn(self, text: &str) {
-        let _ = writeln!(std::io::stderr(), "{}", tame(text));
+        self.styled_warn(&tame(text));
+    }
+
+    fn styled_warn(self, text: &str) {
+        let _ = writeln!(std::io::stderr(), "{text}");
+    }
+
+    /// Prints a line on standard error, after the word for `status`.
+    pub fn remark(self, status: Status, text: &str) {
+        let theme = self.error_theme();
+        self.styled_warn(&format!("{} {}", theme.print(theme.status(status)), tame(text)));
     }
 
     /// Prints the report on a run.
     pub fn summary(self, summary: &Summary) -> Result<()> {
-        let mut text = String::new();
+        let (mut text, theme) = (String::new(), self.theme());
         if !summary.answer.is_empty() {
-            writeln!(text, "{}\n", tame(&summary.answer))?;
+            writeln!(text, "{}{}", tame(&summary.answer), if self.compact { "" } else { "\n" })?;
         }
         for task in &summary.tasks {
-            let state = if task.landed { style("landed      ").green() } else { style("did not land").red() };
+            let (tone, state) = if task.landed { (Tone::Good, "landed      ") } else { (Tone::Bad, "did not land") };
+            let state = theme.print(theme.span(tone, state));
             let note =
                 if task.note.is_empty() { String::new() } else { format!(": {}", task.note.replace('\n', "\n    ")) };
             writeln!(text, "{state}  {}", tame(&format!("{}{note}", task.id)))?;
@@ -84,12 +102,9 @@ impl Output {
         if let Some(branch) = &summary.branch {
             writeln!(text, "The commits are on the branch {branch}.")?;
         }
-        let label = style(summary.verdict.label()).bold();
-        let label = match summary.verdict {
-            Verdict::Verified => label.green(),
-            Verdict::Unverified | Verdict::Interrupted | Verdict::NeedsConsent => label.yellow(),
-            Verdict::Failed | Verdict::Aborted | Verdict::Unreachable => label.red(),
-        };
+        let status = Status::from(summary.verdict);
+        let label = theme.print(Span::styled(summary.verdict.label(), theme.style(status.tone()).bold()));
+        write!(text, "{} ", theme.print(theme.status(status)))?;
         write!(text, "Run {}, {label}: {}", summary.run, tame(&summary.reason))?;
         if summary.verdict.resumable() {
             write!(text, "\n`foxden resume {}` carries on from here.", summary.run)?;

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 use std::fmt::Display;
 
-use console::{Color, style};
+use ratatui::text::Span;
 
-use super::{Output, headline, tame};
+use super::{Output, Status, Tone, headline, tame};
 use crate::config::Style;
 use crate::protocol::{Duty, Event, Outcome, Report, Shape, ToolCall, Usage};
 
@@ -26,7 +26,11 @@ impl Narrator {
 
     /// The line for `event`, if it deserves one.
     pub fn line(&mut self, event: &Event) -> Option<String> {
-        let (colour, text) = self.words(event)?;
+        let (status, text) = self.words(event)?;
+        let is_chatter = matches!(event, Event::Assigned(_) | Event::Widened { .. } | Event::Connected { .. });
+        if self.output.compact && is_chatter {
+            return None;
+        }
         let speaker = match event {
             Event::Landed { .. } | Event::Baseline { .. } | Event::Delivered { .. } => "merge-queue",
             Event::Planned { .. } | Event::Approved { .. } | Event::Failed { .. } | Event::Widened { .. } => {
@@ -34,15 +38,16 @@ impl Narrator {
             }
             event => event.agent().unwrap_or("foxden"),
         };
-        let text = style(tame(text.trim_end()).replace('\n', &format!("\n{:13}", ""))).for_stderr();
-        let text = colour.map_or(text.clone(), |colour| text.fg(colour));
-        Some(format!("{} {text}", style(format!("{speaker:<12}")).dim().for_stderr()))
+        let (theme, column) = (self.output.error_theme(), if self.output.compact { 0 } else { 12 });
+        let text = tame(text.trim_end()).replace('\n', &format!("\n{:column$} ", ""));
+        let text = Span::styled(text, status.map(|status| theme.style(status.tone())).unwrap_or_default());
+        Some(theme.print(vec![theme.span(Tone::Muted, format!("{speaker:<column$} ")), text]))
     }
 
-    fn words(&mut self, event: &Event) -> Option<(Option<Color>, String)> {
+    pub(super) fn words(&mut self, event: &Event) -> Option<(Option<Status>, String)> {
         let plain = |text: String| Some((None, text));
         let [good, wary, bad] =
-            [Color::Green, Color::Yellow, Color::Red].map(|colour| move |text: String| Some((Some(colour), text)));
+            [Status::Bloom, Status::Wilt, Status::Frost].map(|status| move |text: String| Some((Some(status), text)));
         match event {
             Event::Started(charter) if charter.shape == Shape::Solo => plain(format!("run {}", charter.run)),
             Event::Started(charter) => {
@@ -133,19 +138,23 @@ impl Narrator {
     }
 
     fn expect(&mut self, agent: &str, call: &ToolCall) {
-        let subject =
-            ["command", "pattern", "path", "query", "name"].iter().find_map(|key| call.arguments.get(*key)?.as_str());
-        self.subjects.insert((agent.into(), call.id.clone()), self.brief(subject.unwrap_or_default()));
+        self.subjects.insert((agent.into(), call.id.clone()), self.brief(subject(call)));
     }
 
     fn brief(&self, text: impl Display) -> String {
         if self.output.verbose { text.to_string() } else { headline(&text.to_string(), WIDTH) }
     }
 
-    fn tokens(&self, Usage { prompt, cached, completion }: Usage) -> String {
+    pub(super) fn tokens(&self, Usage { prompt, cached, completion }: Usage) -> String {
         let cached = cached.map(|cached| format!(", {cached} cached")).unwrap_or_default();
         if self.output.show_tokens { format!(" [{prompt} tokens in{cached}, {completion} out]") } else { String::new() }
     }
+}
+
+/// What `call` is about.
+pub(super) fn subject(call: &ToolCall) -> &str {
+    let keys = ["command", "pattern", "path", "query", "name", "url"];
+    keys.iter().find_map(|key| call.arguments.get(*key)?.as_str()).unwrap_or_default()
 }
 
 fn tally(report: &Report) -> String {

@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::io::{IsTerminal, Write, stderr, stdin};
 use std::time::Duration;
 
-use console::style;
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
+use tokio::sync::watch;
 
-use super::{Narrator, Output, headline, tame};
+use super::{Narrator, Output, Prompt, Tone, headline, tame};
 use crate::protocol::{Answer, Delta, Entry, Event, Question};
 
 /// The display of a live run.
@@ -20,6 +20,8 @@ pub struct Progress {
     crews: HashMap<String, Vec<String>>,
     /// Lines that wait while the user is being asked something.
     held: Option<Vec<String>>,
+    /// The question that was shown last, which the next typed line answers.
+    open: watch::Sender<Option<Prompt>>,
 }
 
 impl Progress {
@@ -32,6 +34,7 @@ impl Progress {
             bars: HashMap::new(),
             crews: HashMap::new(),
             held: None,
+            open: watch::Sender::new(None),
         }
     }
 
@@ -71,38 +74,17 @@ impl Progress {
         self.area.set_draw_target(ProgressDrawTarget::hidden());
         let reading = self.held.is_some();
         self.held.get_or_insert_default();
-        let mut screen = stderr().lock();
-        for line in tame(&question.detail).lines() {
-            let text = style(line).for_stderr();
-            let _ = writeln!(
-                screen,
-                "  {}",
-                match line.chars().next() {
-                    Some('+') => text.green(),
-                    Some('-') => text.red(),
-                    Some('@') => text.cyan(),
-                    _ => text,
-                }
-            );
-        }
-        let _ = write!(
-            screen,
-            "{} [y, n, or say why not] ",
-            style(format!("May foxden {}?", tame(&question.action))).bold().for_stderr()
-        );
+        let prompt = Prompt::new(question.clone());
+        prompt.print(self.output);
+        self.open.send_replace(Some(prompt));
         // The asker of the last question has died. The thread that waits for its answer takes this one.
         if reading {
             return;
         }
+        let open = self.open.clone();
         std::thread::spawn(move || {
-            reply(match stdin().lines().next() {
-                Some(Ok(line)) => match line.trim().to_lowercase().as_str() {
-                    "y" | "yes" => Answer::Yes,
-                    "n" | "no" => Answer::No(String::new()),
-                    _ => Answer::No(line.trim().into()),
-                },
-                _ => Answer::Nobody,
-            });
+            let line = stdin().lines().next().and_then(Result::ok);
+            reply(line.zip(open.borrow().as_ref()).map_or(Answer::Nobody, |(line, prompt)| prompt.line(&line)));
         });
     }
 
@@ -152,7 +134,10 @@ impl Progress {
 
     fn bar(&mut self, name: &str) -> &ProgressBar {
         self.bars.entry(name.into()).or_insert_with(|| {
-            let look = ProgressStyle::with_template("{prefix:12.dim} {spinner:.yellow} {wide_msg} {elapsed:.dim}");
+            let theme = self.output.error_theme();
+            let parts = [(Tone::Muted, "{prefix:12}"), (Tone::Accent, "{spinner}"), (Tone::Muted, "{elapsed}")];
+            let [prefix, spinner, elapsed] = parts.map(|(tone, part)| theme.print(theme.span(tone, part)));
+            let look = ProgressStyle::with_template(&format!("{prefix} {spinner} {{wide_msg}} {elapsed}"));
             let look = look.unwrap_or_else(|_| ProgressStyle::default_spinner());
             let bar = self.area.add(ProgressBar::new_spinner().with_prefix(headline(name, 40)));
             bar.set_style(if self.output.ascii { look.tick_chars(r"-\|/ ") } else { look });

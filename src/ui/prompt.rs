@@ -1,11 +1,13 @@
 //! A question on the screen: keys go in, and an answer comes out.
 
+use std::io::Write;
+
 use crossterm::event::{KeyCode, KeyModifiers};
 use ratatui::style::Style;
-use ratatui::text::Line;
+use ratatui::text::{Line, Span};
 
 use super::text::{hang, lines};
-use super::{Editor, Input, Live, Theme, Tone, diff};
+use super::{Editor, Input, Live, Output, Screen, Theme, Tone, diff, tame};
 use crate::protocol::{Answer, Asking, Question};
 
 /// An open question.
@@ -98,6 +100,20 @@ impl Prompt {
         None
     }
 
+    /// Prints it on standard error, to be answered with a [line](Self::line).
+    pub(super) fn print(&self, output: Output) {
+        let theme = output.error_theme();
+        self.details(theme, Screen::size().0).into_iter().for_each(|row| output.styled_warn(&theme.print(row)));
+        self.rule().into_iter().for_each(|rule| output.warn(&format!("Always would mean: {rule}")));
+        let choices = match self.rule() {
+            _ if self.question.asking == Asking::Words => "",
+            Some(_) => "[y, n, a for always, or say why not] ",
+            None => "[y, n, or say why not] ",
+        };
+        let title = theme.print(Span::styled(tame(&self.title()), Style::new().bold()));
+        let _ = write!(std::io::stderr(), "{title} {choices}");
+    }
+
     /// What a whole typed line answers. Whatever is not a yes is a no, with the line as its reason.
     pub fn line(&self, line: &str) -> Answer {
         match line.trim().to_lowercase().as_str() {
@@ -110,7 +126,7 @@ impl Prompt {
     }
 
     fn choices(&self) -> Vec<(char, String)> {
-        let always = self.rule().map(|rule| ('a', format!("Always, until foxden exits: {rule}")));
+        let always = self.rule().map(|rule| ('a', format!("Always {rule}, in this run")));
         [Some(('y', "Yes".into())), always, Some(('n', "No, and say why".into()))].into_iter().flatten().collect()
     }
 }

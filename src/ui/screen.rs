@@ -15,6 +15,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc;
 
 use super::text::{ansi, cut};
+use crate::supervise::failpoint;
 
 /// How long the reader of keys may take to notice that it is no longer wanted.
 const POLL: Duration = Duration::from_millis(50);
@@ -172,6 +173,7 @@ impl Screen {
     ///
     /// It moves the cursor only relatively, so the terminal is never asked where that is.
     pub fn paint(&mut self, finished: &[Line], live: Live) -> io::Result<()> {
+        failpoint("screen");
         let (width, height) = Self::size();
         let mut live = live.within(height);
         live.rows.iter_mut().for_each(|row| *row = cut(row, width));
@@ -196,6 +198,12 @@ impl Screen {
         }
         self.painted = (live, width);
         write(&(out + "\x1b[?2026l"))
+    }
+
+    /// Empties the normal screen.
+    pub fn clear(&mut self) -> io::Result<()> {
+        self.painted = Default::default();
+        write("\x1b[H\x1b[2J")
     }
 
     fn release(&mut self) {

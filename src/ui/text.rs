@@ -14,7 +14,7 @@ pub fn printable(text: &str) -> String {
 
 /// The lines of `text`, made [`printable`].
 pub fn lines(text: &str, style: Style) -> Vec<Line<'static>> {
-    printable(text).lines().map(|line| Line::styled(line.to_owned(), style)).collect()
+    printable(text).lines().map(|line| Span::styled(line.to_owned(), style).into()).collect()
 }
 
 /// `line` in rows of at most `width` columns, broken after a space where there is one.
@@ -57,8 +57,11 @@ pub fn cut(line: &Line, width: usize) -> Line<'static> {
 
 /// `line` with the escape sequences for its styles.
 pub fn ansi(line: &Line) -> String {
-    let spell = |span: &Span| line.style.patch(span.style).into_crossterm().apply(&*span.content).to_string();
-    line.spans.iter().map(spell).collect()
+    let spell = |run: &[Span]| {
+        let text: String = run.iter().map(|span| &*span.content).collect();
+        line.style.patch(run[0].style).into_crossterm().apply(text).to_string()
+    };
+    line.spans.chunk_by(|a, b| a.style == b.style).map(spell).collect()
 }
 
 fn join<'a>(cells: impl IntoIterator<Item = StyledGrapheme<'a>>) -> Line<'static> {

@@ -2,7 +2,7 @@
 
 use ratatui::style::{Color, Style};
 use ratatui::symbols::border;
-use ratatui::text::Span;
+use ratatui::text::{Line, Span};
 
 use crate::config::Palette;
 use crate::protocol::Verdict;
@@ -107,6 +107,12 @@ impl Theme {
     pub fn status(self, status: Status) -> Span<'static> {
         let style = if self.palette == Palette::HighContrast { Self::filled } else { Self::style };
         Span::styled(status.word(), style(self, status.tone()).bold())
+    }
+
+    /// `line` as plain output: with no escape sequence at all unless there is colour.
+    pub fn print<'a>(self, line: impl Into<Line<'a>>) -> String {
+        let line = line.into();
+        if self.colour { super::text::ansi(&line) } else { line.spans.iter().map(|span| &*span.content).collect() }
     }
 
     /// `fancy`, or `plain` if only ASCII may be drawn.

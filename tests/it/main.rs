@@ -1,6 +1,7 @@
 //! The one integration test binary. Its tests drive the real `foxden` program, real git and real sockets.
 
 mod chaos;
+mod chat;
 mod context;
 mod edits;
 mod evidence;
@@ -16,7 +17,9 @@ mod safety;
 mod solo;
 mod support;
 mod swarm;
+mod terminal;
 mod toolbox;
 mod trust;
 mod undo;
 mod warm;
+mod widgets;

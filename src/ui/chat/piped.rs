@@ -1,0 +1,107 @@
+//! A chat in plain lines, for pipes and for terminals that cannot be drawn on.
+
+use std::io::{BufRead, IsTerminal, Read, stdin};
+
+use anyhow::{Result, ensure};
+use serde_json::json;
+use tokio::task::JoinHandle;
+
+use super::{Chat, Exit, News};
+use crate::protocol::{Answer, Command, Event, Summary, Verdict};
+use crate::ui::{Narrator, Prompt, Signals, Status};
+
+const MAX_LINE: u64 = 4 << 20;
+
+/// Takes each line when the one before it is done, while the input is `open`, and then works through the queue.
+pub async fn attend(chat: &mut Chat, mut open: bool) -> Result<Exit> {
+    let (mut signals, mut narrator) = (Signals::catch()?, Narrator::new(chat.output));
+    let (mut reading, mut asked) = (None::<JoinHandle<_>>, None);
+    loop {
+        for (id, prompt) in show(chat, &mut narrator)? {
+            if stdin().is_terminal() {
+                prompt.print(chat.output);
+                asked = Some((id, prompt));
+            } else {
+                chat.conversation.send(Command::Answer(id, Answer::Nobody));
+            }
+        }
+        if let Some(exit) = chat.exit.take() {
+            return Ok(exit);
+        }
+        if !open && !chat.is_busy() && chat.queue.rows().len() == 0 {
+            return Ok(Exit::Quit(chat.code));
+        }
+        let wants_line = asked.is_some() || open && !chat.is_busy();
+        let line = async { reading.get_or_insert_with(|| tokio::task::spawn_blocking(read_line)).await };
+        tokio::select! {
+            biased;
+            () = signals.next() => {
+                chat.settle().await;
+                chat.code = Verdict::Interrupted.exit_code();
+                chat.exit = Some(Exit::Quit(chat.code));
+            }
+            wake = chat.wait() => chat.take(wake).await,
+            line = line, if wants_line => {
+                let line = line??;
+                (reading, open) = (None, open && line.is_some());
+                if let Some((id, prompt)) = asked.take() {
+                    chat.conversation.send(Command::Answer(id, line.map_or(Answer::Nobody, |line| prompt.line(&line))));
+                } else {
+                    chat.submit(&line.unwrap_or_default()).await;
+                }
+            }
+        }
+    }
+}
+
+/// Prints the news, and gives the questions among it.
+fn show(chat: &mut Chat, narrator: &mut Narrator) -> Result<Vec<(u64, Prompt)>> {
+    let (output, mut questions) = (chat.output, Vec::new());
+    let at = jiff::Timestamp::now().as_millisecond();
+    while let Some(news) = chat.news.pop_front() {
+        let entry = match news {
+            News::Event(entry) => entry,
+            News::Text(text) | News::Diff(text) => {
+                output.row(&json!({"at": at, "type": "output", "text": text}), text.trim_end())?;
+                continue;
+            }
+            News::Fault(text) if output.json => {
+                output.row(&json!({"at": at, "type": "error", "text": text}), "")?;
+                continue;
+            }
+            News::Fault(text) => {
+                output.remark(Status::Wilt, &text);
+                continue;
+            }
+            News::Line(_) | News::Change(_) => continue,
+        };
+        match &entry.event {
+            Event::Asked { id, question } => questions.push((*id, Prompt::new(question.clone()))),
+            Event::Ended(summary) => chat.ended(summary.verdict.exit_code()),
+            _ => {}
+        }
+        match &entry.event {
+            _ if output.json => output.row(&entry, "")?,
+            Event::Ended(Summary { verdict, reason, .. }) => {
+                output.remark((*verdict).into(), &format!("{}: {reason}", verdict.label()));
+            }
+            Event::Checked { objection: None, .. } | Event::Resumed | Event::Assigned(_) => {}
+            event => {
+                if let Event::Replied { reply, .. } = event
+                    && reply.calls.is_empty()
+                {
+                    output.row(&entry, reply.text.trim())?;
+                }
+                narrator.line(event).into_iter().for_each(|line| output.styled_warn(&line));
+            }
+        }
+    }
+    Ok(questions)
+}
+
+fn read_line() -> Result<Option<String>> {
+    let mut bytes = Vec::new();
+    stdin().lock().take(MAX_LINE + 1).read_until(b'\n', &mut bytes)?;
+    ensure!(bytes.len() as u64 <= MAX_LINE, "a line is over {} MiB", MAX_LINE >> 20);
+    Ok((!bytes.is_empty()).then(|| encoding_rs::UTF_8.decode_with_bom_removal(&bytes).0.into()))
+}
