@@ -31,6 +31,8 @@ pub struct Launch {
     pub servers: Option<Arc<Servers>>,
     /// Tools to add to the built-in ones.
     pub tools: Vec<Registered>,
+    /// Whether the front end takes [`Asking::Plan`](crate::protocol::Asking::Plan). Unset: a plan starts unasked.
+    pub reviews_plans: bool,
     /// The name of the conversation that the run is. Its tree then stays up between turns.
     pub(super) session: Option<String>,
 }
@@ -38,7 +40,15 @@ pub struct Launch {
 impl Launch {
     /// A plain run in `project`.
     pub fn new(project: Project) -> Self {
-        Self { project, images: Vec::new(), pool: None, servers: None, tools: Vec::new(), session: None }
+        Self {
+            project,
+            images: Vec::new(),
+            pool: None,
+            servers: None,
+            tools: Vec::new(),
+            reviews_plans: false,
+            session: None,
+        }
     }
 
     /// Starts work on `goal`.
@@ -98,6 +108,7 @@ impl Launch {
         let pool = pool.map_or_else(|| Pool::new(project.clone(), journal.clone()), |pool| pool.lend(journal.clone()));
         let mut commons = Commons::new(project, charter, journal.clone(), pool)?;
         commons.servers = servers.unwrap_or(commons.servers);
+        commons.reviews_plans = self.reviews_plans;
         tools.into_iter().for_each(|tool| commons.tools.add(tool));
         if is_new {
             commons.complete_charter()?;

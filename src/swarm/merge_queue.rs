@@ -9,7 +9,7 @@ use super::board::{Candidate, Chore, MAIN, Tip};
 use crate::agent::rewrite::{self, Fault};
 use crate::agent::{checks_for, objection};
 use crate::config::Mode;
-use crate::protocol::{Bar, Check, Event, Halt, Report, Rev, Span, Task, Verdict};
+use crate::protocol::{Bar, Check, Event, Halt, Plan, Report, Rev, Span, Task, Verdict};
 use crate::supervise::{blocking, failpoint};
 use crate::tools::{Commons, Site};
 use crate::workspace::Delivery;
@@ -30,7 +30,7 @@ pub async fn work(commons: &Commons, chore: Chore) -> Result<()> {
             let rev = blocking(|| commons.workspace.snapshot())?;
             Event::Baseline { report: check(commons, &rev, &checks_for(commons, [])).await?, rev }
         }
-        Chore::Split(tip) => Event::Planned { tasks: split(commons, &tip).await? },
+        Chore::Split(tip) => Event::Planned { tasks: review(commons, split(commons, &tip).await?).await? },
         Chore::Land { tip, landed, batch } => return Queue { commons, tip, landed }.land(batch).await,
         Chore::Deliver { base, tip, landings, withheld } => deliver(commons, base, tip, &landings, withheld).await?,
     };
@@ -57,6 +57,27 @@ async fn split(commons: &Commons, tip: &Tip) -> Result<Vec<Task>> {
     }
     let task = |Fault { name, goal, files, tests }| Task { files, bar: Bar::Tests(tests), ..Task::whole(&name, goal) };
     Ok(faults.into_iter().map(task).collect())
+}
+
+/// Puts a split before the user. With no Architect to hear what they want changed, one coder is told it with the goal.
+async fn review(commons: &Commons, mut tasks: Vec<Task>) -> Result<Vec<Task>> {
+    let mut goal = commons.charter.goal.clone();
+    loop {
+        let validate = |amended| {
+            let mut amended = Plan::new(amended, &["coder".into()], &[])?.into_tasks();
+            // A task that is kept still has its own tests to pass, and no others.
+            for task in &mut amended {
+                let kept = tasks.iter().find(|split| split.id == task.id && matches!(split.bar, Bar::Tests(_)));
+                task.bar = kept.unwrap_or(task).bar.clone();
+            }
+            Ok(amended)
+        };
+        match commons.review(NAME, tasks.clone(), validate).await? {
+            Ok(tasks) => return Ok(tasks),
+            Err(wish) => goal = format!("{goal}\n\n{wish}"),
+        }
+        tasks = vec![Task::whole(MAIN, &goal)];
+    }
 }
 
 struct Queue<'a> {

@@ -48,6 +48,8 @@ pub struct Commons {
     pub masker: Masker,
     /// The way to ask the user.
     pub consent: Consent,
+    /// Whether the front end lets the user approve or amend a plan.
+    pub reviews_plans: bool,
     /// Which task owns which files.
     pub scopes: Scopes,
     pub(super) guard: Guard,
@@ -76,6 +78,7 @@ impl Commons {
             memory: Memory::of(&state),
             masker: Masker::new(keys.chain(guard.secrets())),
             consent: Consent::new(journal.clone()),
+            reviews_plans: false,
             scopes: Scopes::default(),
             audit: Audit::new(&state, &charter.run),
             ledger: Ledger::default(),

@@ -4,8 +4,9 @@ use dashmap::{DashMap, DashSet};
 use tokio::sync::{Mutex, oneshot};
 
 use super::Commons;
+use crate::config::Mode;
 use crate::journal::Journal;
-use crate::protocol::{Answer, Asking, Event, Halt, Question, Verdict};
+use crate::protocol::{Answer, Asking, Event, Halt, Question, Task, Verdict};
 
 /// What a model is told when the user refuses.
 pub const SAID_NO: &str = "the user said no";
@@ -53,6 +54,41 @@ impl Consent {
 }
 
 impl Commons {
+    /// Lets the user approve or amend the `tasks` that `actor` planned, if the front end offers that and the mode asks.
+    ///
+    /// An amendment comes back to them until `validate` takes it. The inner error is what they want changed.
+    pub async fn review(
+        &self,
+        actor: &str,
+        mut tasks: Vec<Task>,
+        validate: impl Fn(Vec<Task>) -> Result<Vec<Task>, String>,
+    ) -> Result<Result<Vec<Task>, String>, Halt> {
+        if !self.reviews_plans || !matches!(self.mode(), Mode::Normal | Mode::AutoEdit) {
+            return Ok(Ok(tasks));
+        }
+        let (planned, mut detail) = (tasks.clone(), String::new());
+        loop {
+            let (agent, action, asking) =
+                (actor.into(), "start this plan".into(), Asking::Plan { tasks: tasks.clone() });
+            match self.consent.ask(Question { agent, action, detail, asking }).await {
+                Answer::No(wish) | Answer::Words(wish) if wish.trim().is_empty() => {
+                    return Err(Halt { verdict: Verdict::Interrupted, reason: "you turned the plan down".into() });
+                }
+                Answer::No(wish) | Answer::Words(wish) => return Ok(Err(self.masker.mask(&wish).into())),
+                Answer::Plan(amended) => tasks = amended,
+                Answer::Yes | Answer::Always | Answer::Nobody => {}
+            }
+            if tasks == planned {
+                return Ok(Ok(tasks));
+            }
+            tasks.iter_mut().for_each(|task| task.goal = self.masker.mask(&task.goal).into());
+            match validate(tasks.clone()) {
+                Ok(tasks) => return Ok(Ok(tasks)),
+                Err(fault) => detail = fault,
+            }
+        }
+    }
+
     /// Asks whether `actor` may do `action`. The inner error is the user's no.
     ///
     /// `rule` is what they may allow for the rest of the run, and `bypass` says how to go unasked.

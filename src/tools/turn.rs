@@ -16,8 +16,12 @@ pub struct Submit {
 impl Tool for Submit {
     async fn run(self, call: &mut Call<'_>) -> Result<String> {
         let Duty::Plan { landed } = &call.gate.assignment.duty else { bail!("refused: only the Architect plans") };
-        let plan = Plan::new(self.tasks, &call.gate.permit.assigns, landed);
-        call.outcome = Some(Outcome::Plan(plan.map_err(|why| anyhow!("{why}. Submit the whole plan again"))?));
+        let (gate, again) = (call.gate, |why| anyhow!("{why}. Submit the whole plan again"));
+        let validate = |tasks| Plan::new(tasks, &gate.permit.assigns, landed);
+        let tasks = validate(self.tasks).map_err(again)?.into_tasks();
+        let reviewed = gate.commons.review(&gate.assignment.agent, tasks, |tasks| Ok(validate(tasks)?.into_tasks()));
+        let tasks = reviewed.await?.map_err(|wish| again(format!("The user wants another plan: {wish}")))?;
+        call.outcome = Some(Outcome::Plan(validate(tasks).map_err(again)?));
         Ok("Plan accepted.".into())
     }
 }
