@@ -6,7 +6,7 @@ use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
 
 use crate::config::{Layer, Mode, Palette, variable};
 use crate::journal::MemoryKind;
-use crate::ui::Output;
+use crate::ui::{Interview, Output};
 
 /// A supervised swarm of coding agents for local models
 #[derive(Debug, Parser)]
@@ -71,6 +71,11 @@ pub struct Args {
     /// Use no colour
     #[arg(long, global = true)]
     no_color: bool,
+    /// Show a run in the swarm view. With no command, open the dashboard
+    #[arg(long, global = true)]
+    pub tui: bool,
+    #[command(flatten)]
+    pub interview: Interview,
 }
 
 #[derive(Debug, Subcommand)]
@@ -90,8 +95,8 @@ pub enum Action {
         /// The most agents at work at once, up to 64 [default: 4]
         #[arg(short = 'n', long = "agents", value_name = "N")]
         agents: Option<u32>,
-        /// What to do; `-` reads it from standard input
-        task: String,
+        /// What to do; `-` reads it from standard input [default: ask for one goal after another]
+        task: Option<String>,
     },
     /// Carry on with a run that was cut off
     Resume {
@@ -120,6 +125,41 @@ pub enum Action {
     },
     /// Sum up this project's runs
     Status,
+    /// Watch a run of another process, or replay one that has ended
+    Dashboard(super::look::Dashboard),
+    /// Draw the codebase as a garden, by size, age, churn and tests
+    Garden {
+        /// The folder to draw
+        #[arg(default_value = ".")]
+        path: String,
+    },
+    /// Play a scripted swarm in a scratch project, with no model
+    Demo {
+        /// The most agents at work at once
+        #[arg(short = 'n', long, value_name = "N", default_value_t = 6, value_parser = clap::value_parser!(u8).range(1..=64))]
+        agents: u8,
+        /// How many times faster to play [default: 1, or 10 without a terminal]
+        #[arg(long, value_name = "N", value_parser = super::look::speed)]
+        speed: Option<f64>,
+    },
+    /// Find the model server and the checks, and write this project's config; -y asks nothing
+    Init {
+        /// Update the server and checks in an existing config, and keep a copy of it
+        #[arg(long)]
+        force: bool,
+    },
+    /// Print the completion script for a shell
+    Completions {
+        /// The shell
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
+    /// Print the man page
+    Man {
+        /// Write it to this folder instead, with a page for each command
+        #[arg(value_name = "DIR")]
+        folder: Option<PathBuf>,
+    },
     /// List, add or forget what agents remember about this project
     Memory {
         #[command(subcommand)]

@@ -29,7 +29,7 @@ pub async fn talk(project: Project, task: Option<&str>, args: &Args, output: Out
 async fn swarm(chat: &mut Chat, task: &str) -> Result<String> {
     let run = chat.conversation.beside().start(Shape::Swarm, task).await?;
     let id = run.commons().charter.run.clone();
-    let code = work::attend(run, chat.output).await?;
+    let code = work::attend(run, false, chat.output).await?;
     chat.ended(code);
     chat.conversation.aside(format!("Other agents have since worked on this, so files may have changed: {task}"));
     Ok(format!("`foxden undo {id}` takes back what the swarm changed."))

@@ -2,7 +2,11 @@
 
 mod args;
 mod chat;
+mod demo;
 mod history;
+mod init;
+mod look;
+mod manual;
 mod setup;
 mod tools;
 mod work;
@@ -54,8 +58,16 @@ async fn dispatch(mut args: Args, output: Output) -> Result<u8> {
         (Some(_), Some(_)) => anyhow::bail!("-p is short for `run`, so it cannot go with another command"),
         (Some(task), None) => Action::Run { task },
         (None, Some(action)) => action,
+        (None, None) if args.tui => Action::Dashboard(look::Dashboard::default()),
         (None, None) => Action::Chat,
     };
+    // These need no project, so a broken config does not stand in their way.
+    match &action {
+        Action::Completions { shell } => return manual::completions(*shell, output).map(|()| 0),
+        Action::Man { folder } => return manual::man(folder.as_deref(), output).map(|()| 0),
+        Action::Demo { agents, speed } => return demo::demo(*agents, *speed, output).await,
+        _ => {}
+    }
     let dirs = Dirs::locate()?;
     let project = match Project::load(&args.directory, dirs.clone(), args.config.as_deref(), args.settings(&action)) {
         // These are the ways out of a config that needs trust, or that an agent broke.
@@ -69,9 +81,13 @@ async fn dispatch(mut args: Args, output: Output) -> Result<u8> {
         Action::Chat => chat::talk(project, None, &args, output).await,
         Action::Run { task } if args.resume_session.is_some() => chat::talk(project, Some(&task), &args, output).await,
         _ if args.resume_session.is_some() => anyhow::bail!("--resume-session goes with `chat` or `run`"),
-        Action::Run { task } => work::start(project, Shape::Solo, &task, &args.image, output).await,
-        Action::MultiChat { task, .. } => work::start(project, Shape::Swarm, &task, &args.image, output).await,
-        Action::Resume { id } => work::resume(project, id.as_deref(), output).await,
+        Action::Run { task } => work::start(project, Shape::Solo, Some(task), &args, output).await,
+        Action::MultiChat { task, .. } => work::start(project, Shape::Swarm, task, &args, output).await,
+        Action::Resume { id } => work::resume(project, id.as_deref(), args.tui, output).await,
+        Action::Dashboard(arguments) => look::dashboard(project, arguments, output).await.map(|()| 0),
+        Action::Garden { path } => look::garden(&project, &path, output).map(|()| 0),
+        Action::Init { force } => init::init(&project, force, output).await.map(|()| 0),
+        Action::Completions { .. } | Action::Man { .. } | Action::Demo { .. } => unreachable!("they need no project"),
         Action::Journal { id, prune } => history::journal(&project, id.as_deref(), prune, output).map(|()| 0),
         Action::Status => history::status(&project, output).map(|()| 0),
         Action::Undo { id, step, force } => history::undo(&project, id.as_deref(), step, force, output).map(|()| 0),

@@ -5,19 +5,37 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use base64::Engine;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::sync::mpsc;
 
+use super::args::Args;
 use crate::config::Project;
 use crate::journal::Store;
 use crate::protocol::{Command, Event, Image, Shape, Verdict};
-use crate::swarm::Run;
+use crate::swarm::{Launch, Run};
+use crate::ui::views::{self, Page, Stage};
 use crate::ui::{Output, Progress, Signals};
 
 const MAX_TASK_BYTES: u64 = 4 << 20;
 const MAX_IMAGE_BYTES: u64 = 20 << 20;
+const NO_COMMANDS: &str = "A swarm takes goals, and /quit. `foxden chat` has the other commands.";
 
-pub async fn start(project: Project, shape: Shape, task: &str, images: &[PathBuf], output: Output) -> Result<u8> {
-    attend(Run::start(project, shape, &self::task(task)?, self::images(images)?).await?, output).await
+/// Works on `task`, or else on one goal after another.
+pub async fn start(project: Project, shape: Shape, task: Option<String>, args: &Args, output: Output) -> Result<u8> {
+    let (task, images) = (task.as_deref().map(self::task).transpose()?, images(&args.image)?);
+    let choices = args.interview.is_wanted().then(|| args.interview.hold(&project.root, output)).transpose()?;
+    let shown = (args.tui || task.is_none()) && views::fits(output);
+    let launch = async |goal: &str| {
+        let mut launch = Launch::new(project.clone());
+        (launch.images, launch.reviews_plans) = (images.clone(), shown);
+        let choices = choices.as_deref().filter(|_| !goal.trim().is_empty()).unwrap_or_default();
+        launch.start(shape, &format!("{}\n\n{choices}", goal.trim_end())).await
+    };
+    match task {
+        Some(task) => attend(launch(&task).await?, shown, output).await,
+        None if shown => typed_goals(Stage::open(project.clone(), Page::Swarm, output)?, launch, output).await,
+        None => piped_goals(launch, output).await,
+    }
 }
 
 /// The task that an argument gives.
@@ -29,7 +47,53 @@ pub fn images(paths: &[PathBuf]) -> Result<Vec<Image>> {
     paths.iter().map(|path| image(path).with_context(|| format!("cannot use {}", path.display()))).collect()
 }
 
-pub async fn resume(project: Project, id: Option<&str>, output: Output) -> Result<u8> {
+/// The reports come when the view has closed, so that they stay on the screen.
+async fn typed_goals(mut stage: Stage, launch: impl AsyncFn(&str) -> Result<Run>, output: Output) -> Result<u8> {
+    let mut summaries = Vec::new();
+    let worked = async {
+        let mut notice = "";
+        while let Some(goal) = stage.goal(notice).await?.filter(|goal| !is_farewell(goal)) {
+            notice = if is_command(&goal) { NO_COMMANDS } else { "" };
+            if notice.is_empty() {
+                summaries.push(stage.attend(launch(&goal).await?).await?);
+            }
+        }
+        Ok(if stage.is_closing() { Verdict::Interrupted.exit_code() } else { 0 })
+    };
+    let code = worked.await;
+    drop(stage);
+    summaries.iter().for_each(|summary| drop(output.summary(summary)));
+    code
+}
+
+/// A goal on each line. A failure decides the exit code, and a run that could be resumed ends the list.
+async fn piped_goals(launch: impl AsyncFn(&str) -> Result<Run>, output: Output) -> Result<u8> {
+    let (mut lines, mut signals, mut code) = (BufReader::new(tokio::io::stdin()), Signals::catch()?, 0);
+    while code <= Verdict::Failed.exit_code() {
+        let (mut line, mut bounded) = (Vec::new(), (&mut lines).take(MAX_TASK_BYTES + 1));
+        tokio::select! {
+            read = bounded.read_until(b'\n', &mut line) => read?,
+            () = signals.next() => return Ok(Verdict::Interrupted.exit_code()),
+        };
+        match text_of(&line)?.trim() {
+            goal if line.is_empty() || is_farewell(goal) => break,
+            "" => {}
+            goal if is_command(goal) => output.warn(NO_COMMANDS),
+            goal => code = code.max(attend(launch(goal).await?, false, output).await?),
+        }
+    }
+    Ok(code)
+}
+
+fn is_command(line: &str) -> bool {
+    re!(r"^/[a-z]+$").is_match(line)
+}
+
+fn is_farewell(line: &str) -> bool {
+    matches!(line.trim_start_matches('/'), "quit" | "exit")
+}
+
+pub async fn resume(project: Project, id: Option<&str>, tui: bool, output: Output) -> Result<u8> {
     let record = Store::open(&project.state())?.find(id)?;
     if let Some(summary) = record.summary.filter(|summary| !summary.verdict.resumable()) {
         output.warn(&format!("Run {} has already ended; there is nothing to resume.", summary.run));
@@ -37,10 +101,18 @@ pub async fn resume(project: Project, id: Option<&str>, output: Output) -> Resul
         let _ = output.summary(&summary);
         return Ok(summary.verdict.exit_code());
     }
-    attend(Run::resume(project, &record.charter.run).await?, output).await
+    let (mut launch, shown) = (Launch::new(project), tui && views::fits(output));
+    launch.reviews_plans = shown;
+    attend(launch.resume(&record.charter.run).await?, shown, output).await
 }
 
-pub async fn attend(mut run: Run, output: Output) -> Result<u8> {
+/// Follows `run` to its end: `shown` in the swarm view, or else line by line.
+pub async fn attend(mut run: Run, shown: bool, output: Output) -> Result<u8> {
+    if shown {
+        let summary = views::attend(run, output).await?;
+        let _ = output.summary(&summary);
+        return Ok(summary.verdict.exit_code());
+    }
     let mut signals = Signals::catch()?;
     let (mut progress, mut stopping, mut code) = (Progress::new(output), false, Verdict::Aborted.exit_code());
     let ((answers, mut answered), mut asked) = (mpsc::unbounded_channel(), 0);
@@ -77,8 +149,12 @@ pub async fn attend(mut run: Run, output: Output) -> Result<u8> {
 fn standard_input() -> Result<String> {
     let mut bytes = Vec::new();
     std::io::stdin().take(MAX_TASK_BYTES + 1).read_to_end(&mut bytes)?;
+    text_of(&bytes)
+}
+
+fn text_of(bytes: &[u8]) -> Result<String> {
     ensure!(bytes.len() as u64 <= MAX_TASK_BYTES, "the task is over {} MiB", MAX_TASK_BYTES >> 20);
-    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+    Ok(encoding_rs::UTF_8.decode(bytes).0.into_owned())
 }
 
 fn image(path: &Path) -> Result<Image> {

@@ -45,7 +45,7 @@ const ORDINARY: &[(&str, i64)] = &[
 const DAY: i64 = 86_400;
 
 /// The project's config file, if it has one.
-pub(super) fn config_file(root: &Path) -> Option<PathBuf> {
+pub fn config_file(root: &Path) -> Option<PathBuf> {
     ["foxden.toml", "selfware.toml"].iter().map(|name| root.join(name)).find(|path| path.exists())
 }
 

@@ -80,6 +80,11 @@ impl Store {
         rows.map(|json| parse(&json?)).collect()
     }
 
+    /// A number that changes whenever another process or connection writes.
+    pub fn version(&self) -> Result<i64> {
+        Ok(self.0.pragma_query_value(None, "data_version", |row| row.get(0))?)
+    }
+
     /// Every run, oldest first.
     pub fn runs(&self) -> Result<Vec<RunRecord>> {
         let mut query = self.0.prepare("SELECT run, json FROM entries WHERE milestone ORDER BY seq")?;

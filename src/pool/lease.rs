@@ -23,7 +23,21 @@ pub struct Lease {
     home: Option<(usize, usize)>,
 }
 
+/// Keeps an agent on the list of those that wait, until it is admitted or dies.
+struct Queued<'a>(&'a Pool, String);
+
+impl Drop for Queued<'_> {
+    fn drop(&mut self) {
+        self.0.queued.remove(&self.1);
+    }
+}
+
 impl Pool {
+    /// Whether the request of the agent with this id is waiting for its turn.
+    pub fn holds_back(&self, agent: &str) -> bool {
+        self.queued.contains(agent)
+    }
+
     /// Opens a conversation. Of those that have not started, a higher `rank` goes first.
     pub fn lease(&self, rank: u32) -> Lease {
         Lease { pool: self.clone(), id: fastrand::u64(..), rank, home: None }
@@ -61,6 +75,10 @@ impl Lease {
 
     /// Waits for a place: at home if the request may go there, else wherever there is room first.
     async fn admit(&self, request: &mut Request) -> Arc<Member> {
+        let _queued = request.caller.as_ref().map(|caller| {
+            self.pool.queued.insert(caller.id.clone());
+            Queued(&self.pool, caller.id.clone())
+        });
         let start = Request { system: request.system.clone(), tools: request.tools.clone(), ..Request::default() };
         let bid = Bid {
             tokens: request.prompt_tokens.unwrap_or_else(|| request.estimate()),

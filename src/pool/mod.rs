@@ -36,6 +36,8 @@ pub struct Pool {
     /// By backend, as of the actor's last message.
     loads: watch::Sender<BTreeMap<usize, admission::Load>>,
     metrics: Arc<metrics::Metrics>,
+    /// The agents whose requests wait for their turn.
+    queued: Arc<dashmap::DashSet<String>>,
     project: Arc<Project>,
     journal: Journal,
 }
@@ -58,6 +60,7 @@ impl Pool {
             dial: watch::Sender::default(),
             loads: watch::Sender::default(),
             metrics: Arc::default(),
+            queued: Arc::default(),
             project,
             journal,
         }

@@ -1,11 +1,13 @@
 //! Decides which paths may be read and written.
 
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 use globset::{GlobBuilder, GlobSet};
+use ignore::WalkBuilder;
 
 use super::mask;
 use crate::config::{self, Dirs};
@@ -194,8 +196,29 @@ impl Guard {
 
     /// Whether a file that a walk found, by its full path or from the root, is allowed and not denied.
     pub fn allows(&self, path: &Path) -> bool {
-        let relative = path.strip_prefix(&self.root).or_else(|_| path.strip_prefix(".")).unwrap_or(path);
+        let relative = self.relative(path.strip_prefix(".").unwrap_or(path));
         self.rules.allowed.covers(relative) && !self.denies(relative)
+    }
+
+    /// A walk that follows no link, and skips `.git`, what git ignores, what is denied and what is not `wanted`.
+    /// That is asked with the path from the root, and whether it is a folder, before the folder is listed.
+    pub fn walk(&self, start: &Path, wanted: impl Fn(&Path, bool) -> bool + Send + Sync + 'static) -> WalkBuilder {
+        let (mut walk, guard) = (WalkBuilder::new(start), self.clone());
+        // In a repository, ignore files above it do not count; a plain folder's own do.
+        walk.hidden(false).require_git(self.root.join(".git").exists()).current_dir(&*self.root);
+        walk.filter_entry(move |entry| {
+            let (path, is_dir) = (guard.relative(entry.path()), entry.file_type().is_some_and(|kind| kind.is_dir()));
+            entry.file_name() != ".git" && !guard.denies(path) && wanted(path, is_dir)
+        });
+        walk
+    }
+
+    /// `path` from the root, if it lies below that. Works on bytes, since a walk asks this of every file.
+    pub fn relative<'a>(&self, path: &'a Path) -> &'a Path {
+        match path.as_os_str().as_bytes().strip_prefix(self.root.as_os_str().as_bytes()) {
+            Some([b'/', rest @ ..] | rest @ []) => Path::new(OsStr::from_bytes(rest)),
+            _ => path.strip_prefix(&self.root).unwrap_or(path),
+        }
     }
 
     /// The keys in the project's `.env` files, for a [`Masker`](super::Masker): history and logs may hold copies.
@@ -207,7 +230,7 @@ impl Guard {
 
     /// The same for every denied file of a worktree, whose commands may read those that `swarm.copy` put there.
     pub fn copied_secrets(&self) -> Vec<String> {
-        let files = ignore::WalkBuilder::new(&self.root).standard_filters(false).build().flatten();
+        let files = WalkBuilder::new(&self.root).standard_filters(false).build().flatten();
         let denied = files.filter(|file| file.path().strip_prefix(&self.root).is_ok_and(|path| self.denies(path)));
         denied.flat_map(|file| config::read_text(file.path())).flat_map(|text| mask::secrets_in_file(&text)).collect()
     }
@@ -234,7 +257,8 @@ impl Guard {
         self.rules.home.as_deref()
     }
 
-    pub(super) fn is_worktree(&self) -> bool {
+    /// Whether these are the rules of a private worktree.
+    pub fn is_worktree(&self) -> bool {
         *self.root != self.rules.project
     }
 }

@@ -129,6 +129,7 @@ pub fn prune(project: &Project, keep: usize) -> Result<Vec<String>> {
     Ok(pruned)
 }
 
-fn workspace(project: &Project, run: &str) -> Result<Workspace> {
+/// The snapshots and worktrees of `run`.
+pub fn workspace(project: &Project, run: &str) -> Result<Workspace> {
     Workspace::open(&Guard::new(&project.root, &project.config.safety, &project.dirs)?, &project.state(), run)
 }

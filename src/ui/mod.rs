@@ -5,6 +5,8 @@
 pub mod chat;
 pub mod diff;
 mod editor;
+pub mod garden;
+mod interview;
 mod markdown;
 mod narrator;
 mod progress;
@@ -12,16 +14,18 @@ mod prompt;
 mod screen;
 pub mod text;
 mod theme;
+pub mod views;
 
 use std::fmt::Write as _;
 use std::io::Write;
 
 use anyhow::Result;
 pub use editor::Editor;
+pub use interview::{Asker, Interview};
 pub use narrator::Narrator;
 pub use progress::Progress;
 pub use prompt::Prompt;
-use ratatui::text::Span;
+use ratatui::text::{Line, Span};
 pub use screen::{Input, Live, Screen, Signals};
 use serde::Serialize;
 pub use theme::{Status, Theme, Tone};
@@ -66,6 +70,12 @@ impl Output {
     pub fn styled_row(self, value: &impl Serialize, text: &str) -> Result<()> {
         let line = if self.json { serde_json::to_string(value)? } else { text.into() };
         Ok(writeln!(std::io::stdout(), "{line}")?)
+    }
+
+    /// The same, for styled lines.
+    pub fn lines(self, value: &impl Serialize, lines: Vec<Line>) -> Result<()> {
+        let lines: Vec<_> = lines.into_iter().map(|line| self.theme().print(line).trim_end().to_owned()).collect();
+        self.styled_row(value, &lines.join("\n"))
     }
 
     /// Prints a line on standard error.

@@ -31,13 +31,7 @@ impl Narrator {
         if self.output.compact && is_chatter {
             return None;
         }
-        let speaker = match event {
-            Event::Landed { .. } | Event::Baseline { .. } | Event::Delivered { .. } => "merge-queue",
-            Event::Planned { .. } | Event::Approved { .. } | Event::Failed { .. } | Event::Widened { .. } => {
-                "coordinator"
-            }
-            event => event.agent().unwrap_or("foxden"),
-        };
+        let speaker = speaker(event);
         let (theme, column) = (self.output.error_theme(), if self.output.compact { 0 } else { 12 });
         let text = tame(text.trim_end()).replace('\n', &format!("\n{:column$} ", ""));
         let text = Span::styled(text, status.map(|status| theme.style(status.tone())).unwrap_or_default());
@@ -155,6 +149,15 @@ impl Narrator {
 pub(super) fn subject(call: &ToolCall) -> &str {
     let keys = ["command", "pattern", "path", "query", "name", "url"];
     keys.iter().find_map(|key| call.arguments.get(*key)?.as_str()).unwrap_or_default()
+}
+
+/// Whose line `event` is.
+pub(super) fn speaker(event: &Event) -> &str {
+    match event {
+        Event::Landed { .. } | Event::Baseline { .. } | Event::Delivered { .. } => "merge-queue",
+        Event::Planned { .. } | Event::Approved { .. } | Event::Failed { .. } | Event::Widened { .. } => "coordinator",
+        event => event.agent().unwrap_or("foxden"),
+    }
 }
 
 fn tally(report: &Report) -> String {

@@ -27,6 +27,7 @@ use anyhow::Result;
 pub use self::deliver::{Delivery, Undo};
 pub use self::merge::Merged;
 use self::repository::Repository;
+pub use self::repository::commit_times;
 use self::snapshot::Latest;
 use self::store::Store;
 pub use self::worktree::Worktree;

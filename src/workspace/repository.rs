@@ -244,6 +244,20 @@ impl Branch<'_> {
     }
 }
 
+/// When each file under `root` was committed, in seconds since 1970 and latest first, as far as the last 5,000 commits go.
+pub fn commit_times(root: &Path) -> BTreeMap<String, Vec<i64>> {
+    let ask = "log -5000 -z --format=/%ct --name-only --relative --no-renames --no-show-signature -- .";
+    let log = run(git(root).args(ask.split(' ')), b"").unwrap_or_default();
+    let (mut times, mut time) = (BTreeMap::<_, Vec<_>>::new(), 0);
+    for field in String::from_utf8_lossy(&log).split_terminator('\0').map(|field| field.trim_start_matches('\n')) {
+        match field.strip_prefix('/') {
+            Some(seconds) => time = seconds.parse().unwrap_or(time),
+            None => times.entry(field.into()).or_default().push(time),
+        }
+    }
+    times
+}
+
 pub fn git(folder: &Path) -> Command {
     let mut command = Command::new("git");
     command.current_dir(folder).args(SETTINGS.iter().flat_map(|setting| ["-c", setting]));

@@ -72,6 +72,16 @@ impl Workspace {
         Ok(worktree)
     }
 
+    /// The files of the worktree `name`, or the last that it had. Whoever works there is not disturbed.
+    pub fn peek(&self, name: &str) -> Result<Option<Rev>> {
+        let (worktree, mut store) = (self.locate(file_name(name)), self.store()?);
+        match worktree.manifest().and_then(|manifest| worktree.scan(&mut store, &manifest)) {
+            // A worktree loses its manifest before its files, so one that still has it was whole all along.
+            Ok(state) if worktree.is_whole() => store.save(&state).map(Some),
+            _ => Ok(store.shared.get_ref(&worktree.work_ref())),
+        }
+    }
+
     /// Removes the worktree `name`, if there is one, after saving its work.
     pub fn remove_worktree(&self, name: &str) -> Result<()> {
         self.locate(file_name(name)).remove()

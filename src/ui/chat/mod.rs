@@ -19,7 +19,7 @@ use queue::Queue;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
-pub use transcript::Transcript;
+pub use transcript::{FOX, Transcript};
 
 use super::{Output, Screen};
 use crate::config::{Mode, Project, read_text, variable};

@@ -14,7 +14,8 @@ use crate::ui::{Narrator, Output, Prompt, Status, Theme, Tone, diff};
 const FEW: usize = 4;
 const MANY: usize = 24;
 
-const FOX: [[&str; 4]; 2] = [
+/// The fox, and the same in ASCII.
+pub const FOX: [[&str; 4]; 2] = [
     ["█▄       ▄█", "███▄▄▄▄▄███", "▀█▄▀███▀▄█▀", "  ▀▀█▄█▀▀  "],
     [r"|\       /|", r"| \_____/ |", r" \ o   o / ", r"  '-.v.-'  "],
 ];
