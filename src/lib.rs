@@ -28,6 +28,7 @@ pub mod pool;
 pub mod checks;
 
 pub mod code;
+
 pub mod journal;
 pub mod llm;
 pub mod workspace;

@@ -13,7 +13,7 @@ pub struct Language {
     pub fence: &'static str,
     /// What starts a comment that runs to the end of the line.
     pub comment: &'static str,
-    /// The word that declares a function.
+    /// The word that declares a function. Empty if there is none, and then the outline lists no functions.
     pub keyword: &'static str,
     /// Whether indentation, not braces, delimits blocks.
     pub indented: bool,
@@ -53,7 +53,27 @@ const TYPESCRIPT: Language = Language {
     ..JAVASCRIPT
 };
 
-static LANGUAGES: [Language; 6] = [
+const C: Language = Language {
+    name: "C",
+    fence: "c",
+    keyword: "",
+    extensions: &["c"],
+    grammar: || tree_sitter_c::LANGUAGE.into(),
+    functions: &[],
+    owners: &[],
+    imports: &["preproc_include"],
+    ..JAVASCRIPT
+};
+
+const CPP: Language = Language {
+    name: "C++",
+    fence: "cpp",
+    extensions: &["cpp", "cc", "cxx", "hpp", "hh", "hxx"],
+    grammar: || tree_sitter_cpp::LANGUAGE.into(),
+    ..C
+};
+
+static LANGUAGES: [Language; 10] = [
     Language {
         name: "Python",
         fence: "python",
@@ -97,6 +117,18 @@ static LANGUAGES: [Language; 6] = [
         extensions: &["tsx"],
         grammar: || tree_sitter_typescript::LANGUAGE_TSX.into(),
         ..TYPESCRIPT
+    },
+    C,
+    CPP,
+    // Such a header may be in either language, and the larger grammar reads both.
+    Language { name: "C", extensions: &["h"], ..CPP },
+    Language {
+        name: "Java",
+        fence: "java",
+        extensions: &["java"],
+        grammar: || tree_sitter_java::LANGUAGE.into(),
+        imports: &["import_declaration"],
+        ..C
     },
 ];
 

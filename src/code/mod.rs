@@ -1,16 +1,29 @@
-//! What source files contain, read with tree-sitter: their syntax errors and their outline.
+//! What source files contain, read with tree-sitter, and an index of that for a whole tree.
 
+mod files;
+mod index;
 mod language;
+pub mod lsp;
 mod outline;
+mod query;
+mod survey;
+mod symbols;
 #[cfg(test)]
 mod tests;
+mod vectors;
 
 use std::path::Path;
 
 use tree_sitter::Node;
 
+pub use files::{Change, Files, decode};
+pub use index::Index;
 pub use language::Language;
 pub use outline::{Function, Item, Outline, outline};
+pub use query::Place;
+pub use survey::Survey;
+pub use symbols::{Facts, Kind, Symbol, occurrences};
+pub use vectors::Passage;
 
 /// A place where a file stops making sense.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,6 +56,19 @@ pub fn syntax_errors(path: &Path, source: &str) -> Vec<SyntaxError> {
     });
     errors.dedup_by_key(|error| error.line);
     errors
+}
+
+/// `text` on one short line. It is cut between words, since the masker does not know half of a secret.
+pub fn brief(text: &str) -> String {
+    const MAX_BYTES: usize = 160;
+    let mut line = String::new();
+    for word in text.split_whitespace() {
+        if line.len() + word.len() > MAX_BYTES {
+            return line + "...";
+        }
+        line.extend([word, " "]);
+    }
+    line.trim_end().into()
 }
 
 /// Visits `root` and, wherever `enter` says so, the nodes below. No recursion: nesting is as deep as a file likes.

@@ -15,6 +15,8 @@ pub struct Config {
     pub endpoint: Option<String>,
     /// Unset: what the server has loaded.
     pub model: Option<String>,
+    /// The model behind `semantic_search`. Unset: one that the server lists.
+    pub embedding_model: Option<String>,
     /// Unset: the provider's usual variable.
     #[serde(skip_serializing)]
     pub api_key: Option<Secret>,

@@ -17,6 +17,7 @@ const ANY: i64 = i64::MAX;
 const ORDINARY: &[(&str, i64)] = &[
     ("endpoint", ANY),
     ("model", ANY),
+    ("embedding_model", ANY),
     ("max_tokens", 1 << 21),
     ("temperature", ANY),
     ("context_length", 1 << 21),

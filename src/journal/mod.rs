@@ -10,4 +10,5 @@ mod store;
 pub use actor::{Journal, JournalActor};
 pub use lock::RunLock;
 pub use memory::{Memory, MemoryKind, Recollection};
+pub(crate) use store::open as open_database;
 pub use store::{RunRecord, Store};

@@ -32,7 +32,7 @@ pub struct RunRecord {
 }
 
 /// Opens the database `name` in the private folder `dir`, creating either as needed, and refuses a newer format.
-pub(super) fn open(dir: &Path, name: &str, schema: &str) -> Result<Connection> {
+pub(crate) fn open(dir: &Path, name: &str, schema: &str) -> Result<Connection> {
     use std::os::unix::fs::DirBuilderExt;
     let path = dir.join(name);
     let open = || -> Result<Connection> {

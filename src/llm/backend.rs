@@ -50,6 +50,8 @@ pub struct Info {
     pub parameters: Option<u64>,
     /// Whether someone else runs it.
     pub hosted: bool,
+    /// A model of its own whose name marks it as one for embeddings.
+    pub embedder: Option<String>,
 }
 
 /// What is known of one model on the server.

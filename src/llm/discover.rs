@@ -61,6 +61,13 @@ impl Backend {
     }
 }
 
+/// Whether a model's name is that of a family of embedding models.
+fn embeds(name: &str) -> bool {
+    let name = name.to_lowercase();
+    let families = ["minilm", "mpnet", "bge", "gte", "e5"];
+    name.contains("embed") || name.split(|c: char| !c.is_alphanumeric()).any(|part| families.contains(&part))
+}
+
 /// A probe under way. Dropping it hangs up, so one that turns out not to matter delays nothing.
 struct Probe(AbortOnDropHandle<reqwest::Result<(u16, Value)>>);
 
@@ -147,6 +154,7 @@ impl Survey {
             prefill: server.prefill,
             parameters: count(&entry["meta"]["n_params"]),
             hosted: address.key_variable.is_some() || server.name == GENERIC.name && address.is_public(),
+            embedder: listed.iter().filter_map(|model| model["id"].as_str()).find(|name| embeds(name)).map(Into::into),
             model,
         };
         match server.name {
@@ -217,7 +225,7 @@ impl Survey {
             items(&details["models"]).flat_map(|model| [&model["model"], &model["loaded_instances"][0]["id"]]);
         let routed = listed.iter().filter(|model| model["status"]["value"] == "loaded");
         let names = running.chain(routed.chain(listed).map(|model| &model["id"])).filter_map(Value::as_str);
-        let mut chat_models = names.filter(|name| !name.to_lowercase().contains("embed"));
+        let mut chat_models = names.filter(|name| !embeds(name));
         // A provider has nothing loaded, and its first model may be costly or no chat model at all.
         let catalogue = server.home.is_some() || self.endpoint.address.is_public() && listed.len() > 1;
         chat_models.next().filter(|_| !catalogue).map(String::from).ok_or_else(|| self.no_model(listed))

@@ -18,6 +18,7 @@ mod warm;
 mod watch;
 mod worktree;
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock};
@@ -28,15 +29,18 @@ pub use self::deliver::{Delivery, Undo};
 pub use self::merge::Merged;
 use self::repository::Repository;
 pub use self::repository::commit_times;
+pub(crate) use self::scan::{affected, is_generated, settled_stamp};
 use self::snapshot::Latest;
 use self::store::Store;
+pub(crate) use self::store::{Paths, covers};
+pub(crate) use self::{scan::holds, watch::Watch};
 pub use self::worktree::Worktree;
 use crate::config::digest;
 use crate::protocol::Rev;
 use crate::safety::Guard;
 
 /// From this many files on, the user's tree is watched and worktrees are reused.
-const LARGE: usize = 500;
+pub(crate) const LARGE: usize = 500;
 
 /// One run's view of a project's files. Clones are cheap.
 #[derive(Clone)]
@@ -81,6 +85,17 @@ impl Workspace {
         let found = store.commit(rev)?.tree()?.get_path(path.as_ref()).ok();
         let file = found.filter(|entry| entry.kind() == Some(git2::ObjectType::Blob));
         file.map(|file| store.read(store::Entry { id: file.id(), kind: store::Kind::File })).transpose()
+    }
+
+    /// `rev` with these texts in place of its own files at their paths.
+    pub fn overlay(&self, rev: &Rev, texts: &BTreeMap<String, String>) -> Result<Rev> {
+        let mut store = self.store()?;
+        let mut state = store.load(rev)?;
+        for (path, text) in texts {
+            let id = store.shared.blob(text.as_bytes().into())?;
+            state.files.entry(path.into()).or_insert(store::Entry { id, kind: store::Kind::File }).id = id;
+        }
+        store.save(&state)
     }
 
     /// The paths of all files, in order.

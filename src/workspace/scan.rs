@@ -222,6 +222,12 @@ pub fn version(meta: &Metadata) -> impl Hash + use<> {
     (meta.ino(), meta.len(), meta.mode(), meta.mtime(), meta.mtime_nsec(), meta.ctime(), meta.ctime_nsec())
 }
 
+/// A number that changes whenever the file at `path` does, unless that was written too lately to promise it.
+pub fn settled_stamp(path: &Path, meta: Metadata) -> Option<u64> {
+    let file = Found { path: path.into(), class: Class::Source, meta };
+    file.is_settled(SystemTime::now()).then(|| file.stamp())
+}
+
 impl Found {
     fn stamp(&self) -> u64 {
         let mut hasher = DefaultHasher::new();

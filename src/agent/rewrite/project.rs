@@ -74,7 +74,7 @@ impl Project {
         walk.require_git(false).parents(false).max_filesize(Some(MAX_FILE)).sort_by_file_name(Ord::cmp);
         walk.filter_entry(|entry| !FOREIGN.iter().any(|name| entry.file_name() == *name));
         let file = |path: &str, source: String| {
-            let language = Language::of(Path::new(path))?;
+            let language = Language::of(Path::new(path)).filter(|language| !language.keyword.is_empty())?;
             Some(File { path: path.into(), source, language, outline: Outline::default(), test: is_test(path) })
         };
         let found = walk.build().flatten().filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file()));

@@ -147,7 +147,8 @@ impl Board {
             Event::Halted { verdict, reason } => drop(self.halt.get_or_insert((*verdict, reason.clone()))),
             Event::Connected { style, .. } => drop(self.style.get_or_insert(*style)),
             Event::Restyled { style, .. } if std::mem::replace(&mut self.doubted, true) => self.style = Some(*style),
-            Event::Baseline { rev, report } if self.shape != Shape::Solo => {
+            // A lone agent works in place, unless it was given a snapshot to start from.
+            Event::Baseline { rev, report } if self.shape != Shape::Solo || self.agents == 0 => {
                 self.base = Some(Tip { rev: rev.clone(), report: report.clone() });
                 self.tip.clone_from(&self.base);
             }
