@@ -15,6 +15,7 @@ macro_rules! re {
 pub mod cli;
 
 pub mod doctor;
+pub mod serve;
 pub mod ui;
 
 pub mod swarm;

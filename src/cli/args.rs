@@ -123,6 +123,19 @@ pub enum Action {
         #[arg(long, value_name = "KEEP", num_args = 0..=1, default_missing_value = "10", conflicts_with = "id")]
         prune: Option<usize>,
     },
+    /// Survey the code: its languages, complexity, imports, TODOs and most used symbols
+    #[command(visible_alias = "a", alias = "analyse")]
+    Analyze {
+        /// A folder or a file
+        #[arg(default_value = ".")]
+        path: PathBuf,
+    },
+    /// Serve the code index, and fixes by an agent, to an editor as a language server
+    Lsp {
+        /// Some editors pass this; there is no other way
+        #[arg(long, hide = true)]
+        stdio: bool,
+    },
     /// Sum up this project's runs
     Status,
     /// Watch a run of another process, or replay one that has ended

@@ -1,5 +1,6 @@
 //! The command line: turns arguments into a project and a command, and an outcome into an exit code.
 
+mod analyze;
 mod args;
 mod chat;
 mod demo;
@@ -89,6 +90,15 @@ async fn dispatch(mut args: Args, output: Output) -> Result<u8> {
         Action::Init { force } => init::init(&project, force, output).await.map(|()| 0),
         Action::Completions { .. } | Action::Man { .. } | Action::Demo { .. } => unreachable!("they need no project"),
         Action::Journal { id, prune } => history::journal(&project, id.as_deref(), prune, output).map(|()| 0),
+        Action::Analyze { path } => analyze::analyze(project, &path, output).map(|()| 0),
+        Action::Lsp { .. } => {
+            let (config, flags) = (args.config.as_deref(), args.settings(&action));
+            crate::serve::lsp::serve(|folder| match folder.filter(|_| args.directory.as_os_str() == ".") {
+                Some(folder) => Project::load(folder, project.dirs.clone(), config, flags.clone()),
+                None => Ok(project.clone()),
+            })
+            .await
+        }
         Action::Status => history::status(&project, output).map(|()| 0),
         Action::Undo { id, step, force } => history::undo(&project, id.as_deref(), step, force, output).map(|()| 0),
         Action::Memory { action } => setup::memory(&project, action, output).map(|()| 0),

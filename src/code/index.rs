@@ -68,7 +68,9 @@ impl Index {
     pub fn open(guard: Guard, state: &Path) -> Result<Self> {
         let db = open_database(state, FILE, SCHEMA).context("the code index is damaged; it is safe to delete")?;
         // All of it can be made again, so nothing waits for the disk.
-        db.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 8000; PRAGMA mmap_size = 2000000000")?;
+        db.execute_batch(
+            "PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 8000; PRAGMA mmap_size = 2000000000",
+        )?;
         let (rows, held, drafts, stale, sweeps) = Default::default();
         Ok(Self { db, files: Files::new(guard), rows, held, drafts, stale, sweeps })
     }
@@ -177,7 +179,8 @@ impl Index {
         }
         let db = self.db.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let held = serde_json::to_string(&self.held)?;
-        for (table, key) in [("files", "id"), ("stamps", "id"), ("facts", "id"), ("vectors", "id"), ("words", "rowid")] {
+        for (table, key) in [("files", "id"), ("stamps", "id"), ("facts", "id"), ("vectors", "id"), ("words", "rowid")]
+        {
             db.execute(&format!("DELETE FROM {table} WHERE {key} NOT IN (SELECT value FROM json_each(?))"), [&held])?;
         }
         db.execute("INSERT INTO sweeps DEFAULT VALUES", [])?;
@@ -222,9 +225,11 @@ fn read(files: &Files, drafts: &BTreeMap<String, String>, path: &str) -> Option<
 
 /// The words of `text` in lower case, each with a space after it: `parseHTTPHeader2` is `parse http header 2 `.
 pub(super) fn words(text: &str) -> String {
-    let (mut words, mut last, mut chars) = (String::with_capacity(text.len()), ' ', text.chars().chain([' ']).peekable());
+    let (mut words, mut last, mut chars) =
+        (String::with_capacity(text.len()), ' ', text.chars().chain([' ']).peekable());
     while let Some(this) = chars.next() {
-        let opens = this.is_uppercase() && (last.is_lowercase() || chars.peek().is_some_and(|next| next.is_lowercase()));
+        let opens =
+            this.is_uppercase() && (last.is_lowercase() || chars.peek().is_some_and(|next| next.is_lowercase()));
         if last.is_alphanumeric() && (opens || !this.is_alphanumeric() || this.is_numeric() != last.is_numeric()) {
             words.push(' ');
         }

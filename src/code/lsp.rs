@@ -88,7 +88,9 @@ pub fn edits(old: &str, new: &str) -> Vec<Edit> {
         // Lines are counted here, since the diff gives an empty side no reliable place.
         let range = Range { start: start_of(line), end: start_of(line + op.old_range().len()) };
         line += op.old_range().len();
-        edits.extend((op.tag() != similar::DiffTag::Equal).then(|| Edit { range, new_text: new[op.new_range()].concat() }));
+        edits.extend(
+            (op.tag() != similar::DiffTag::Equal).then(|| Edit { range, new_text: new[op.new_range()].concat() }),
+        );
     }
     edits
 }
@@ -119,12 +121,16 @@ pub struct Peer {
 
 impl Peer {
     /// The peer at the far end of these streams.
-    pub fn new(input: impl AsyncRead + Send + Unpin + 'static, output: impl AsyncWrite + Send + Sync + Unpin + 'static) -> Self {
+    pub fn new(
+        input: impl AsyncRead + Send + Unpin + 'static,
+        output: impl AsyncWrite + Send + Sync + Unpin + 'static,
+    ) -> Self {
         let ((sender, inbox), mut input) = (mpsc::unbounded_channel(), BufReader::new(input));
         let reader = tokio::spawn(async move {
             while let Ok(body) = frame(&mut input).await {
                 let message = body.context("a message has no valid Content-Length");
-                let _ = sender.send(message.and_then(|body| serde_json::from_slice(&body).context("a message is not JSON")));
+                let _ = sender
+                    .send(message.and_then(|body| serde_json::from_slice(&body).context("a message is not JSON")));
             }
         });
         Self { inbox, output: Box::new(output), _reader: AbortOnDropHandle::new(reader) }

@@ -47,7 +47,9 @@ impl Index {
             let names = row.get_ref(1)?.as_str()?;
             if names.contains(&patterns[2]) {
                 let (id, path) = (row.get(0)?, row.get_ref(2)?.as_str()?);
-                files.extend((self.held.contains(&id) && lies_in(scope, path)).then(|| (rank(names), path.to_owned(), id)));
+                files.extend(
+                    (self.held.contains(&id) && lies_in(scope, path)).then(|| (rank(names), path.to_owned(), id)),
+                );
             }
         }
         files.sort_unstable();
@@ -83,7 +85,8 @@ impl Index {
             let language = Language::of(Path::new(path)).filter(|_| !marks.is_empty());
             let tree = language.and_then(|language| language.parse(text));
             let notes = marks.into_iter().filter_map(|mark| {
-                let node = tree.as_ref().map(|tree| tree.root_node().descendant_for_byte_range(mark.start(), mark.end()));
+                let node =
+                    tree.as_ref().map(|tree| tree.root_node().descendant_for_byte_range(mark.start(), mark.end()));
                 node.is_none_or(|node| node.is_some_and(|node| node.kind().contains("comment"))).then_some(mark.start())
             });
             let mut counted = (0, 0);
@@ -136,7 +139,8 @@ impl Index {
         };
         let mut query = self.db.prepare_cached("SELECT rowid, bm25(words, 3, 1) FROM words(?)")?;
         for net in [narrow, all].iter().filter(|net| !net.is_empty()) {
-            let mut scores: Vec<(i64, f64)> = query.query_map([net], |row| row.try_into())?.collect::<Result<_, _>>()?;
+            let mut scores: Vec<(i64, f64)> =
+                query.query_map([net], |row| row.try_into())?.collect::<Result<_, _>>()?;
             scores.sort_by(|a, b| a.1.total_cmp(&b.1));
             let paths: Vec<String> = self.paths(scores.into_iter().map(|(id, _)| id), scope).take(limit).collect();
             if !paths.is_empty() {
@@ -162,7 +166,8 @@ impl Index {
 
     /// The paths of those of these rows that the tree holds in `scope`.
     fn paths(&self, rows: impl Iterator<Item = i64>, scope: &str) -> impl Iterator<Item = String> {
-        let path = |id| self.db.prepare_cached("SELECT path FROM files WHERE id = ?")?.query_one([id], |row| row.get(0));
+        let path =
+            |id| self.db.prepare_cached("SELECT path FROM files WHERE id = ?")?.query_one([id], |row| row.get(0));
         rows.filter(|id| self.held.contains(id)).flat_map(path).filter(move |path: &String| lies_in(scope, path))
     }
 

@@ -78,7 +78,8 @@ impl Index {
                 continue;
             }
             let size = survey.languages.entry(language.map_or("Other", |language| language.name)).or_default();
-            (size.files, size.lines, size.symbols) = (size.files + 1, size.lines + lines, size.symbols + facts.symbols.len());
+            (size.files, size.lines, size.symbols) =
+                (size.files + 1, size.lines + lines, size.symbols + facts.symbols.len());
             for symbol in facts.symbols.iter().filter(|symbol| symbol.kind.is_callable()) {
                 let &Symbol { at, lines: [first, last], complexity, .. } = symbol;
                 let (name, line, lines) = (symbol.title(), at.line + 1, last - first + 1);

@@ -76,6 +76,25 @@ impl Symbol {
     pub fn title(&self) -> String {
         self.owner.as_ref().map_or_else(|| self.name.clone(), |owner| format!("{owner}.{}", self.name))
     }
+
+    /// The first line of the comments and attributes that lead up to it among its file's `lines`.
+    pub(super) fn opening(&self, lines: &[&str]) -> usize {
+        let leads = |line: &&&str| re!(r"^[ \t]*(//|/\*|\*( |/|$)|#[ \[]|@)").is_match(line);
+        self.lines[0] - lines.get(..self.lines[0]).unwrap_or_default().iter().rev().take_while(leads).count()
+    }
+
+    /// The comments before it in its file's `text`, or else its docstring, without their marks.
+    pub fn doc(&self, text: &str) -> String {
+        let lines = Vec::from_iter(text.lines());
+        let part = |first, end: usize| lines.get(first..end.min(lines.len())).unwrap_or_default().join("\n");
+        let (before, own) = (part(self.opening(&lines), self.lines[0]), part(self.lines[0], self.lines[1] + 1));
+        let docstring = re!(r#"(?s)\A.*?:[ \t]*\r?\n\s*(?:"""(.*?)"""|'''(.*?)'''|.)"#).captures(&own);
+        let docstring = docstring.and_then(|found| found.get(1).or(found.get(2))).map(|found| found.as_str());
+        let comments = before.lines().map(str::trim).filter(|line| !line.starts_with('@') && !line.starts_with("#["));
+        let comments = comments.map(|line| line.trim_start_matches(['/', '*', '#', '!']).trim_end_matches("*/"));
+        let words = docstring.map_or_else(|| Vec::from_iter(comments), |text| text.lines().collect());
+        Vec::from_iter(words.into_iter().map(str::trim)).join("\n").trim().into()
+    }
 }
 
 /// What a file holds. Empty if it is in no known language.
@@ -113,11 +132,6 @@ impl Facts {
             true
         });
         facts
-    }
-
-    /// The innermost definition around a line.
-    pub fn around(&self, line: usize) -> Option<&Symbol> {
-        self.symbols.iter().rfind(|symbol| (symbol.lines[0]..=symbol.lines[1]).contains(&line))
     }
 }
 
@@ -234,7 +248,8 @@ fn symbol(node: Node, source: &str, parent: Option<&Symbol>) -> Option<Symbol> {
     if is_local || is_required || is_repeat || !is_named || name.is_missing() {
         return None;
     }
-    let receiver = node.child_by_field_name("receiver").and_then(|list| list.named_child(0)?.child_by_field_name("type"));
+    let receiver =
+        node.child_by_field_name("receiver").and_then(|list| list.named_child(0)?.child_by_field_name("type"));
     let scope = receiver.or_else(|| declarators(node).filter_map(|it| it.child_by_field_name("scope")).last());
     let scope = scope.and_then(|scope| text(scope).trim_start_matches('*').split(['[', '<']).next());
     let in_type = |parent: &Symbol| matches!(parent.kind, Kind::Class | Kind::Struct | Kind::Trait | Kind::Impl);

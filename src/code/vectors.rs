@@ -6,7 +6,7 @@ use anyhow::Result;
 use rusqlite::params;
 
 use super::lsp::Position;
-use super::{Index, Place, brief};
+use super::{Facts, Index, Place, brief};
 
 /// A passage ends at the next line after this many bytes. The smallest models read 256 tokens.
 const PASSAGE_BYTES: usize = 700;
@@ -25,7 +25,13 @@ pub struct Passage {
 impl Index {
     /// About `limit` passages that `model` has not embedded, by file, and the number of files that are then left.
     /// The files that have the words of `query` come first.
-    pub fn unembedded(&self, model: &str, query: &str, scope: &str, limit: usize) -> Result<(Vec<Vec<Passage>>, usize)> {
+    pub fn unembedded(
+        &self,
+        model: &str,
+        query: &str,
+        scope: &str,
+        limit: usize,
+    ) -> Result<(Vec<Vec<Passage>>, usize)> {
         let mut known = self.db.prepare_cached("SELECT DISTINCT id FROM vectors WHERE model = ?")?;
         let known: HashSet<i64> = known.query_map([model], |row| row.get(0))?.collect::<Result<_, _>>()?;
         let (mut files, likely) = (self.within(scope), self.ranked(query, scope, 50)?);
@@ -33,8 +39,7 @@ impl Index {
         files.sort_by_cached_key(|(path, _)| !likely.iter().any(|it| it == path));
         let (mut wanted, mut count, mut files) = (Vec::new(), 0, files.into_iter());
         while let Some((path, row)) = (count < limit).then(|| files.next()).flatten() {
-            let starts = HashSet::from_iter(self.facts(row)?.symbols.iter().filter(|it| it.kind.is_callable()).map(|it| it.lines[0]));
-            let passages = split(path, row, &self.text(path).unwrap_or_default(), &starts);
+            let passages = split(path, row, &self.text(path).unwrap_or_default(), &self.facts(row)?);
             count += passages.len();
             wanted.push(passages);
         }
@@ -73,10 +78,12 @@ impl Index {
     }
 }
 
-/// Cuts `text` where a function `starts`, and wherever else a passage is full.
-fn split(path: &str, row: i64, text: &str, starts: &HashSet<usize>) -> Vec<Passage> {
-    let mut passages: Vec<Passage> = Vec::new();
-    for (line, text) in text.lines().map(brief).enumerate().filter(|(_, text)| !text.is_empty()) {
+/// Cuts `text` before each function, and wherever else a passage is full.
+fn split(path: &str, row: i64, text: &str, facts: &Facts) -> Vec<Passage> {
+    let (lines, mut passages) = (Vec::from_iter(text.lines()), Vec::<Passage>::new());
+    let functions = facts.symbols.iter().filter(|symbol| symbol.kind.is_callable());
+    let starts: HashSet<usize> = functions.map(|function| function.opening(&lines)).collect();
+    for (line, text) in lines.into_iter().map(brief).enumerate().filter(|(_, text)| !text.is_empty()) {
         match passages.last_mut().filter(|last| last.text.len() < PASSAGE_BYTES && !starts.contains(&line)) {
             Some(last) => last.text.extend(["\n", &text]),
             None => passages.push(Passage { row, line, text: format!("{path}\n{text}") }),

@@ -1,5 +1,6 @@
 //! Brings a run to life: writes its charter or reads it back, and starts its tree.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
@@ -14,8 +15,8 @@ use crate::checks;
 use crate::config::{Mode, Project};
 use crate::journal::{Journal, JournalActor, RunLock, Store};
 use crate::pool::Pool;
-use crate::protocol::{Charter, Check, Entry, Event, Image, Shape, Verdict};
-use crate::supervise::Link;
+use crate::protocol::{Charter, Check, Entry, Event, Image, Report, Shape, Verdict};
+use crate::supervise::{Link, blocking};
 use crate::tools::mcp::Servers;
 use crate::tools::{Commons, Registered};
 
@@ -35,6 +36,8 @@ pub struct Launch {
     pub reviews_plans: bool,
     /// The name of the conversation that the run is. Its tree then stays up between turns.
     pub(super) session: Option<String>,
+    /// Set for a proposal: the texts that stand in for files in its worktree.
+    pub(super) drafts: Option<BTreeMap<String, String>>,
 }
 
 impl Launch {
@@ -48,6 +51,7 @@ impl Launch {
             tools: Vec::new(),
             reviews_plans: false,
             session: None,
+            drafts: None,
         }
     }
 
@@ -91,13 +95,14 @@ impl Launch {
 
     fn checks(&self) -> Vec<Check> {
         match &self.project.config.checks[..] {
+            _ if self.drafts.is_some() => Vec::new(),
             [] => checks::detect(&self.project.root),
             commands => commands.iter().map(|command| Check { command: command.clone() }).collect(),
         }
     }
 
     async fn launch(self, charter: Charter, past: Vec<Entry>, store: Store, lock: RunLock) -> Result<Run> {
-        let Self { mut project, pool, servers, tools, session, .. } = self;
+        let Self { mut project, pool, servers, tools, session, drafts, .. } = self;
         project.config.safety.container.iter().try_for_each(crate::safety::validate)?;
         let roles = Roles::load(&mut project)?;
         let (is_new, lingers, borrows_pool) = (past.is_empty(), session.is_some(), pool.is_some());
@@ -113,7 +118,12 @@ impl Launch {
         if is_new {
             commons.complete_charter()?;
         }
-        for event in if is_new { vec![Event::Started(Box::new(commons.charter.clone()))] } else { resumption } {
+        let mut opening = if is_new { vec![Event::Started(Box::new(commons.charter.clone()))] } else { resumption };
+        if let (Some(drafts), workspace) = (drafts, &commons.workspace) {
+            let rev = blocking(|| workspace.overlay(&workspace.snapshot()?, &drafts))?;
+            opening.push(Event::Baseline { rev, report: Report::default() });
+        }
+        for event in opening {
             store.append(&lock, fastrand::i64(..), &event.into())?;
         }
         let (commons, link) = (Arc::new(commons), Link::default());

@@ -13,9 +13,11 @@ mod coordinator;
 pub mod history;
 mod launch;
 mod merge_queue;
+mod proposal;
 mod root;
 mod run;
 
 pub use conversation::Conversation;
 pub use launch::Launch;
+pub use proposal::Proposal;
 pub use run::Run;

@@ -151,7 +151,7 @@ impl Tool for Edit {
 }
 
 /// A file's bytes, or `None` if there is no such file.
-fn load(path: &SafePath) -> Result<Option<Vec<u8>>> {
+pub(super) fn load(path: &SafePath) -> Result<Option<Vec<u8>>> {
     let name = path.relative();
     let metadata = match path.absolute().metadata() {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),

@@ -5,6 +5,7 @@
 
 mod audit;
 mod change;
+mod code;
 mod commons;
 mod consent;
 mod desk;
@@ -13,6 +14,7 @@ mod gate;
 mod hooks;
 mod knowledge;
 pub mod mcp;
+mod lsp;
 mod presets;
 pub mod reference;
 mod registry;

@@ -35,6 +35,8 @@ static LISTED: LazyLock<Vec<Arc<Registered>>> = LazyLock::new(|| {
 /// The other built-in tools, a family to a line. A run that never looks for one never makes their schemas.
 static UNLISTED: LazyLock<Vec<Arc<Registered>>> = LazyLock::new(|| {
     let mut tools = Vec::new();
+    tools.extend(super::code::tools());
+    tools.extend(super::lsp::tools());
     tools.extend(knowledge::tools());
     tools.into_iter().map(Arc::new).collect()
 });

@@ -8,19 +8,28 @@ use anyhow::{Context, Result, ensure};
 use grep_regex::RegexMatcherBuilder;
 use grep_searcher::sinks::Lossy;
 use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder};
-use ignore::{WalkBuilder, WalkState};
+use ignore::WalkState;
 use regex::Regex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Call, Tool};
-use crate::safety::{Guard, SafePath};
+use crate::safety::SafePath;
 use crate::supervise::blocking;
 
 /// The bytes of a line that are shown.
 const MAX_LINE: usize = 300;
 /// The longest line that is searched. Each thread holds a whole line in memory.
 const MAX_SEARCHED: usize = 16 << 20;
+
+impl Call<'_> {
+    /// Where a search begins: at `path`, which must exist, or else at the root.
+    pub(super) async fn start(&self, path: Option<&str>) -> Result<SafePath> {
+        let start = self.readable(path.filter(|path| !path.is_empty()).unwrap_or(".")).await?;
+        ensure!(start.absolute().exists(), "{} does not exist", start.relative());
+        Ok(start)
+    }
+}
 
 /// Search files for a regex
 #[derive(Deserialize, JsonSchema)]
@@ -31,8 +40,7 @@ pub struct Grep {
 
 impl Tool for Grep {
     async fn run(self, call: &mut Call<'_>) -> Result<String> {
-        let start = call.readable(self.path.as_deref().filter(|path| !path.is_empty()).unwrap_or(".")).await?;
-        ensure!(start.absolute().exists(), "{} does not exist", start.relative());
+        let start = call.start(self.path.as_deref()).await?;
         let matcher =
             RegexMatcherBuilder::new().multi_line(true).crlf(true).line_terminator(Some(b'\n')).build(&self.pattern);
         let matcher = &matcher.context("`pattern` is not a valid regex; escape characters such as ( and [")?;
@@ -40,7 +48,7 @@ impl Tool for Grep {
         let ((sender, found), (failed, failures)) = (mpsc::channel(), mpsc::channel());
         let (used, pattern) = (&AtomicUsize::new(0), &LazyLock::new(|| Regex::new(&self.pattern).ok()));
         let search = &|searcher: &mut Searcher, file: &Path| {
-            let name = relative(guard, file);
+            let name = guard.relative(file);
             let sink = Lossy(|number, line| {
                 let line = masker.mask(line.trim_end());
                 let shown = if line.len() > MAX_LINE { around(&line, pattern.as_ref()) } else { line.into() };
@@ -54,7 +62,7 @@ impl Tool for Grep {
             })
         };
         blocking(|| {
-            walk(guard, start.absolute()).build_parallel().run(|| {
+            guard.walk(start.absolute(), |_, _| true).build_parallel().run(|| {
                 let (mut searcher, failed) = (SearcherBuilder::new(), &failed);
                 let mut searcher =
                     searcher.binary_detection(BinaryDetection::quit(0)).heap_limit(Some(MAX_SEARCHED)).build();
@@ -92,24 +100,11 @@ fn around(line: &str, pattern: Option<&Regex>) -> String {
 /// The entries of a folder, one to a line.
 pub(super) async fn list(call: &Call<'_>, folder: &SafePath) -> Result<String> {
     let guard = &call.gate.site().await?.guard;
-    let mut walk = walk(guard, folder.absolute());
+    let mut walk = guard.walk(folder.absolute(), |_, _| true);
     let entries = walk.max_depth(Some(1)).sort_by_file_name(Ord::cmp).build().flatten().skip(1);
     let name = |entry: ignore::DirEntry| {
         let slash = if entry.path().is_dir() { "/" } else { "" };
-        format!("{}{slash}\n", relative(guard, entry.path()).display())
+        format!("{}{slash}\n", guard.relative(entry.path()).display())
     };
     Ok(Some(entries.map(name).collect::<String>()).filter(|names| !names.is_empty()).unwrap_or("[empty folder]".into()))
-}
-
-/// A walk that follows no link, and skips `.git`, what git ignores and what is denied.
-fn walk(guard: &Guard, start: &Path) -> WalkBuilder {
-    let (mut walk, guard) = (WalkBuilder::new(start), guard.clone());
-    // In a repository, ignore files above it do not count; a plain folder's own do.
-    walk.hidden(false).require_git(guard.root().join(".git").exists()).current_dir(guard.root());
-    walk.filter_entry(move |entry| entry.file_name() != ".git" && !guard.denies(relative(&guard, entry.path())));
-    walk
-}
-
-fn relative<'a>(guard: &Guard, path: &'a Path) -> &'a Path {
-    path.strip_prefix(guard.root()).unwrap_or(path)
 }

@@ -1,0 +1,3 @@
+//! foxden as a server for other programs. Each writes nothing but its protocol to standard output.
+
+pub mod lsp;

@@ -1,0 +1,260 @@
+//! Finding one's way in code: the tools on the index.
+
+use std::fmt::Display;
+use std::sync::{Mutex, PoisonError};
+
+use anyhow::{Context, Result, ensure};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{Call, Class, Registered, Tool, files, text::Document};
+use crate::code::{Facts, Index, Language, Symbol};
+use crate::protocol::{Halt, Shape};
+use crate::supervise::blocking;
+
+const HITS: usize = 10;
+const SYMBOLS: usize = 30;
+const PLACES: usize = 100;
+const MAX_LIMIT: usize = 2000;
+const MAP_BYTES: usize = 6000;
+/// Passages that one search embeds, and that one request carries.
+const EMBEDDED: usize = 2000;
+const PER_REQUEST: usize = 32;
+
+pub(super) fn tools() -> Vec<Registered> {
+    vec![
+        Registered::of::<Outline>("code_outline", Class::Reads),
+        Registered::of::<Symbols>("symbol_search", Class::Reads),
+        Registered::of::<References>("symbol_references", Class::Reads),
+        Registered::of::<Analysis>("code_analysis", Class::Reads),
+        Registered::of::<Todos>("todo_search", Class::Reads),
+        Registered::of::<Map>("repo_map", Class::Reads),
+        Registered::of::<Keywords>("bm25_search", Class::Reads),
+        Registered::of::<Meaning>("semantic_search", Class::Reads),
+    ]
+}
+
+impl Call<'_> {
+    /// What `ask` makes of this tree's index, brought up to date, and of `path` as a scope in it.
+    async fn indexed<T>(&self, path: &Option<String>, ask: impl FnOnce(&mut Index, &str) -> Result<T>) -> Result<T> {
+        let scope = self.start(path.as_deref()).await?;
+        let scope = scope.relative();
+        ensure!(
+            !scope.starts_with('/'),
+            "`path` is outside the project, which is all that is indexed; use grep_search"
+        );
+        let (guard, commons) = (&self.gate.site().await?.guard, &self.gate.commons);
+        let kept = self.kept::<Mutex<Option<Index>>>();
+        blocking(|| {
+            let mut kept = kept.lock().unwrap_or_else(PoisonError::into_inner);
+            let is_new = kept.is_none();
+            let index = kept.take().map_or_else(|| Index::open(guard.clone(), &commons.project.state()), Ok)?;
+            let index = kept.insert(index);
+            // The second look begins to watch a large tree. An agent will ask again, and a call by hand may not.
+            for _ in 0..=usize::from(is_new && commons.charter.shape != Shape::Desk) {
+                index.refresh()?;
+            }
+            ask(index, scope)
+        })
+    }
+}
+
+/// At most `limit` rows, one to a line, or else `none`.
+pub(super) fn listing(rows: impl IntoIterator<Item: Display>, limit: usize, none: &str) -> String {
+    let mut rows = rows.into_iter();
+    let mut lines = Vec::from_iter(rows.by_ref().take(limit).map(|row| row.to_string()));
+    lines.extend(rows.next().map(|_| format!("[cut: there are more than {limit}]")));
+    if lines.is_empty() { none.into() } else { lines.join("\n") }
+}
+
+fn bounded(limit: Option<usize>, usual: usize) -> usize {
+    limit.filter(|limit| *limit > 0).unwrap_or(usual).min(MAX_LIMIT)
+}
+
+fn filled<'a>(field: &str, text: &'a str) -> Result<&'a str> {
+    ensure!(text.contains(char::is_alphanumeric), "bad arguments: `{field}` needs a letter or a digit");
+    Ok(text.trim())
+}
+
+/// Outline the structure of a source file: list its classes, functions and methods with their lines
+#[derive(Deserialize, JsonSchema)]
+struct Outline {
+    #[serde(alias = "file", alias = "file_path")]
+    path: String,
+}
+
+impl Tool for Outline {
+    async fn run(self, call: &mut Call<'_>) -> Result<String> {
+        let path = call.readable(&self.path).await?;
+        let bytes = files::load(&path)?.with_context(|| format!("{} does not exist", self.path))?;
+        Language::of(path.absolute())
+            .context("only Rust, Python, JavaScript, TypeScript, Go, Java, C and C++ have outlines; use file_read")?;
+        let facts = blocking(|| Document::decode(bytes).map(|document| Facts::of(path.absolute(), document.text())))?;
+        let rows = facts.symbols.iter().filter(|symbol| !symbol.kind.is_detail()).map(|symbol| {
+            let Symbol { lines: [first, last], depth, signature, .. } = symbol;
+            format!("{}{}-{}: {signature}", "  ".repeat(*depth.min(&8)), first + 1, last + 1)
+        });
+        Ok(listing(rows, MAX_LIMIT, "It defines nothing."))
+    }
+}
+
+/// Find where a function, class, type or other symbol is defined, by its name or a part of it
+#[derive(Deserialize, JsonSchema)]
+struct Symbols {
+    #[serde(alias = "query", alias = "symbol")]
+    name: String,
+    path: Option<String>,
+    #[serde(alias = "max_results")]
+    limit: Option<usize>,
+}
+
+impl Tool for Symbols {
+    async fn run(self, call: &mut Call<'_>) -> Result<String> {
+        let (name, limit) = (filled("name", &self.name)?, bounded(self.limit, SYMBOLS));
+        let found = call.indexed(&self.path, |index, scope| index.symbols(name, scope, limit + 1)).await?;
+        let rows = found.iter().map(|(path, symbol)| {
+            let kind = format!("{:?}", symbol.kind).to_lowercase();
+            format!("{path}:{}: {kind} {}: {}", symbol.at.line + 1, symbol.title(), symbol.signature)
+        });
+        Ok(listing(rows, limit, "No symbol has that name; try bm25_search or grep_search."))
+    }
+}
+
+/// Find all references to a name: who calls a function, where a symbol is used
+#[derive(Deserialize, JsonSchema)]
+struct References {
+    #[serde(alias = "query", alias = "symbol")]
+    name: String,
+    path: Option<String>,
+    #[serde(alias = "max_results")]
+    limit: Option<usize>,
+}
+
+impl Tool for References {
+    async fn run(self, call: &mut Call<'_>) -> Result<String> {
+        let name = self.name.trim().trim_end_matches("()").rsplit(['.', ':']).next().unwrap_or_default();
+        let (name, limit) = (filled("name", name)?, bounded(self.limit, PLACES));
+        let found = call.indexed(&self.path, |index, scope| index.references(name, scope, limit + 1)).await?;
+        let lines = found.chunk_by(|a, b| (&a.path, a.at.line) == (&b.path, b.at.line)).flat_map(<[_]>::first);
+        Ok(listing(lines, limit, "No code uses that name."))
+    }
+}
+
+/// Analyze a file or folder: cyclomatic complexity of functions, imports, lines of code by language
+#[derive(Deserialize, JsonSchema)]
+struct Analysis {
+    #[serde(alias = "file", alias = "file_path")]
+    path: Option<String>,
+}
+
+impl Tool for Analysis {
+    async fn run(self, call: &mut Call<'_>) -> Result<String> {
+        Ok(call.indexed(&self.path, |index, scope| index.survey(scope)).await?.to_string())
+    }
+}
+
+/// List the TODO, FIXME, HACK and XXX comments that mark unfinished work
+#[derive(Deserialize, JsonSchema)]
+struct Todos {
+    path: Option<String>,
+    #[serde(alias = "max_results")]
+    limit: Option<usize>,
+}
+
+impl Tool for Todos {
+    async fn run(self, call: &mut Call<'_>) -> Result<String> {
+        let limit = bounded(self.limit, PLACES);
+        Ok(listing(call.indexed(&self.path, |index, scope| index.todos(scope, limit + 1)).await?, limit, "No TODOs."))
+    }
+}
+
+/// Map the repository: an overview of the codebase's most important files and symbols, ranked
+#[derive(Deserialize, JsonSchema)]
+struct Map {
+    /// What to centre it on
+    query: Option<String>,
+    path: Option<String>,
+}
+
+impl Tool for Map {
+    async fn run(self, call: &mut Call<'_>) -> Result<String> {
+        let (topic, room) = (self.query.unwrap_or_default(), call.room().min(MAP_BYTES));
+        let map = call.indexed(&self.path, |index, scope| index.map(&topic, scope, room)).await?;
+        Ok(if map.is_empty() { "No source files in a language that foxden reads.".into() } else { map })
+    }
+}
+
+/// Search the code by keywords, for the most relevant files ranked by BM25
+#[derive(Deserialize, JsonSchema)]
+struct Keywords {
+    query: String,
+    path: Option<String>,
+    #[serde(alias = "max_results", alias = "top_k")]
+    limit: Option<usize>,
+}
+
+impl Tool for Keywords {
+    async fn run(self, call: &mut Call<'_>) -> Result<String> {
+        let (query, limit) = (filled("query", &self.query)?, bounded(self.limit, HITS));
+        let found = call.indexed(&self.path, |index, scope| index.search(query, scope, limit)).await?;
+        Ok(listing(found, limit, "No file has any of those words."))
+    }
+}
+
+/// Search the code by meaning, with embeddings: find similar code or a concept described in natural language
+#[derive(Deserialize, JsonSchema)]
+struct Meaning {
+    query: String,
+    path: Option<String>,
+    #[serde(alias = "max_results", alias = "top_k")]
+    limit: Option<usize>,
+}
+
+impl Tool for Meaning {
+    async fn run(self, call: &mut Call<'_>) -> Result<String> {
+        let (query, limit, commons) = (filled("query", &self.query)?, bounded(self.limit, HITS), &call.gate.commons);
+        let backend = commons.pool.ready().await?;
+        // llama-server with `--embeddings` uses its one model, whatever that is called.
+        let model = &commons.config().embedding_model.clone().or(backend.embedder).unwrap_or(backend.model);
+        let wanted = embed(call, model, &[query]).await.map_err(|error| match error.is::<Halt>() {
+            true => error,
+            false => error.context(format!(
+                "`{model}` gave no embedding; use bm25_search, or serve an embedding model and set `embedding_model`"
+            )),
+        })?;
+        let (files, left) =
+            call.indexed(&self.path, |index, scope| index.unembedded(model, query, scope, EMBEDDED)).await?;
+        let (mut files, mut passages) = (files.into_iter().peekable(), Vec::new());
+        while let Some(file) = files.next() {
+            passages.extend(file);
+            if passages.len() >= PER_REQUEST || files.peek().is_none() {
+                let vectors = embed(call, model, &Vec::from_iter(passages.iter().map(|it| &*it.text))).await?;
+                call.indexed(&None, |index, _| index.embedded(model, &std::mem::take(&mut passages), &vectors)).await?;
+            }
+        }
+        let found = call.indexed(&self.path, |index, scope| index.nearest(model, &wanted[0], scope, limit)).await?;
+        let rest = format!("\n[{left} files are not embedded yet; search again for more, or give a `path`]");
+        Ok(listing(found, limit, "No text files.") + if left > 0 { &rest } else { "" })
+    }
+}
+
+/// One vector for each of `texts`.
+async fn embed(call: &Call<'_>, model: &str, texts: &[&str]) -> Result<Vec<Vec<f32>>> {
+    #[derive(Deserialize)]
+    struct Row {
+        #[serde(default)]
+        index: usize,
+        embedding: Vec<f32>,
+    }
+    let (commons, mut vectors) = (&call.gate.commons, Vec::new());
+    for texts in texts.chunks(PER_REQUEST) {
+        let input = Vec::from_iter(texts.iter().map(|text| commons.masker.mask(text)));
+        let answer = commons.pool.post("embeddings", &json!({"model": model, "input": input})).await?;
+        let mut rows = Vec::<Row>::deserialize(&answer["data"]).context("the server's answer holds no embeddings")?;
+        ensure!(rows.len() == texts.len(), "the server gave {} embeddings for {} texts", rows.len(), texts.len());
+        rows.sort_by_key(|row| row.index);
+        vectors.extend(rows.into_iter().map(|row| row.embedding));
+    }
+    Ok(vectors)
+}
