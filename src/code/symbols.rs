@@ -257,7 +257,10 @@ fn symbol(node: Node, source: &str, parent: Option<&Symbol>) -> Option<Symbol> {
         kind = Kind::Method;
     }
     let first_line = || text(node).lines().next();
-    let head = node.child_by_field_name("body").and_then(|body| source.get(node.start_byte()..body.start_byte()));
+    // Comments that open an indented body lie before it.
+    let body = |part: &Node| part.is_extra() || Some(*part) == node.child_by_field_name("body");
+    let body = node.child_by_field_name("body").and_then(|_| node.children(&mut node.walk()).find(body));
+    let head = body.and_then(|body| source.get(node.start_byte()..body.start_byte()));
     let (first, last) = (node.start_position().row, node.end_position());
     Some(Symbol {
         name: text(name).into(),

@@ -106,9 +106,8 @@ fn response(id: &Value, result: Result<Value>) -> Value {
 
 /// The answer to a request for a fix: the action with its `edit`, or for a command the edit alone.
 fn resolved(request: &Value, edit: Value) -> Value {
-    let Some(mut action) = request["params"].as_object().filter(|it| it.contains_key("data")).cloned() else {
-        return edit;
-    };
+    let action = request["params"].as_object().filter(|_| request["method"] == "codeAction/resolve");
+    let Some(mut action) = action.cloned() else { return edit };
     action.remove("command");
     action.insert("edit".into(), edit);
     action.into()
@@ -280,11 +279,11 @@ impl Session {
         let action = |diagnostic: Value| {
             let title = format!("Fix with foxden: {}", brief(diagnostic["message"].as_str().unwrap_or_default()));
             let data = json!({"uri": params["textDocument"]["uri"], "diagnostic": diagnostic});
-            let mut action = json!({"title": title, "kind": "quickfix", "diagnostics": [diagnostic], "data": data});
-            if !lazy.is_some_and(|properties| properties.contains(&"edit".into())) {
-                action["command"] = json!({"title": title, "command": FIX, "arguments": [data]});
+            if lazy.is_some_and(|properties| properties.contains(&"edit".into())) {
+                json!({"title": title, "kind": "quickfix", "diagnostics": [diagnostic], "data": data})
+            } else {
+                json!({"title": title, "command": FIX, "arguments": [data]})
             }
-            action
         };
         Ok(field::<Vec<Value>>(&context["diagnostics"])?.into_iter().filter(|_| wanted).map(action).collect())
     }

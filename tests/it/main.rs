@@ -2,12 +2,14 @@
 
 mod chaos;
 mod chat;
+mod code;
 mod context;
 mod edits;
 mod evidence;
 mod hooks;
 mod layers;
 mod mcp;
+mod lsp;
 mod models;
 mod modes;
 mod pool;
