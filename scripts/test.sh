@@ -11,12 +11,17 @@ install_llama
 # In a prefix that it shares with llama.cpp, Ollama's runner crashes.
 conda_install "$tools/ollama" "ollama=0.24.0=cpu*"
 has go || conda_install "$tools/go" go-nocgo
-pip_install "$tools/venv" pytest
+pip_install "$tools/venv" pytest pygls==3.0.0
 export PATH=$tools/venv/bin:$tools/ollama/bin:$PATH:$cache/llama.cpp/bin:$tools/go/bin
 
 # Others' clients and servers, for the protocols.
 npm_install "$tools/everything" @modelcontextprotocol/server-everything@2026.8.31
 export PATH=$PATH:$tools/everything/node_modules/.bin
+
+# Language servers.
+npm_install "$tools/lsp" pyright@1.1.414 typescript-language-server@5.1.3 typescript@5.9.3
+conda_install "$tools/gopls" gopls=0.20.0
+export PATH=$tools/lsp/node_modules/.bin:$tools/gopls/bin:$PATH
 
 export FOXDEN_TEST_GGUF=${FOXDEN_TEST_GGUF:-$cache/models/smollm2-135m.gguf}
 if [[ ! -f $FOXDEN_TEST_GGUF ]]; then

@@ -143,14 +143,17 @@ fn edits_turn_any_text_into_any_other() {
 
 #[test]
 fn an_editor_gets_answers_about_its_buffers_and_a_fix_that_touches_nothing() {
-    let Some(python) = installed("python3") else { return };
+    let import = Command::new("python3").args(["-c", "import pygls"]).output();
+    if !import.is_ok_and(|import| import.status.success()) && installed("pygls").is_none() {
+        return;
+    }
     let den = Den::repo(&[PYTHON[0], ("app.py", "saved = 1\n"), ("secrets/key.py", "def area(): pass\n")]);
     let model = Model::new(|request| match request.step {
         0 => call("file_edit", json!({"path": "app.py", "old_str": "aera(3)", "new_str": "area(3)"})),
         1 if request.body.to_string().contains("needs a helper") => write("helper.py", "HELP = 1\n"),
         _ => done(),
     });
-    let mut client = Command::new(python);
+    let mut client = Command::new("python3");
     client.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/it/lsp_client.py")).arg(&den.root);
     client.args([env!("CARGO_BIN_EXE_foxden"), "--endpoint", &model.url, "lsp", "--stdio"]);
     Ran::from(client.env("FOXDEN_HOME", &den.home).current_dir(&den.home).output().unwrap()).exits(0);
