@@ -1,6 +1,6 @@
 """Times grep_search beside ripgrep, and the code index, on a generated repository of 50,000 source files.
 
-Run it as `python3 -m benches.search [PROGRAM]`, after `cargo build --release`. It needs git and rg.
+Run it as `python3 benches/search.py [PROGRAM]`, after `cargo build --release`. It needs git and rg.
 """
 
 import itertools
@@ -15,9 +15,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from .harness.arena import CACHE, write
-from .harness.model import Call, Request, serve
-from .harness.projects import LARGE_FILES, commit
+from harness.arena import CACHE, write
+from harness.model import Call, Request, serve
+from harness.projects import LARGE_FILES, commit
 
 ROUNDS = 15
 PATTERNS = ["needle_in_haystack", r"fn \w+_needle\w*\("]

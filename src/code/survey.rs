@@ -8,7 +8,7 @@ use std::path::Path;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::{Index, Language, Symbol};
+use super::{Index, Kind, Language, Symbol};
 
 /// The rows of each list in the survey of a folder. A file's lists are whole.
 const TOP: usize = 10;
@@ -105,7 +105,8 @@ impl Index {
         let mut files = self.within(scope);
         files.retain(|(path, _)| Language::of(Path::new(path)).is_some());
         let facts = files.iter().map(|(_, id)| self.facts(*id)).collect::<Result<Vec<_>>>()?;
-        let is_shown = |symbol: &&Symbol| !symbol.kind.is_detail() && !symbol.kind.is_echo();
+        let is_shown =
+            |symbol: &&Symbol| !symbol.kind.is_detail() && !symbol.kind.is_echo() && symbol.kind != Kind::Module;
         // The names that some file defines, numbered, and how much of each name's credit is each file's.
         let (mut names, mut definers) = (HashMap::new(), Vec::<Vec<(usize, f64)>>::new());
         for (file, facts) in facts.iter().enumerate() {

@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::{Call, Class, Registered, Tool, files, text::Document};
 use crate::code::{Facts, Index, Language, Symbol};
-use crate::protocol::{Halt, Shape};
+use crate::protocol::Shape;
 use crate::supervise::blocking;
 
 const HITS: usize = 10;
@@ -21,6 +21,7 @@ const MAP_BYTES: usize = 6000;
 /// Passages that one search embeds, and that one request carries.
 const EMBEDDED: usize = 2000;
 const PER_REQUEST: usize = 32;
+const NO_EMBEDDER: &str = "no embedding model answers; use bm25_search, or serve one and set `embedding_model`";
 
 pub(super) fn tools() -> Vec<Registered> {
     vec![
@@ -37,7 +38,11 @@ pub(super) fn tools() -> Vec<Registered> {
 
 impl Call<'_> {
     /// What `ask` makes of this tree's index, brought up to date, and of `path` as a scope in it.
-    async fn indexed<T>(&self, path: &Option<String>, ask: impl FnOnce(&mut Index, &str) -> Result<T>) -> Result<T> {
+    pub(super) async fn indexed<T>(
+        &self,
+        path: &Option<String>,
+        ask: impl FnOnce(&mut Index, &str) -> Result<T>,
+    ) -> Result<T> {
         let scope = self.start(path.as_deref()).await?;
         let scope = scope.relative();
         ensure!(
@@ -136,8 +141,10 @@ impl Tool for References {
         let name = self.name.trim().trim_end_matches("()").rsplit(['.', ':']).next().unwrap_or_default();
         let (name, limit) = (filled("name", name)?, bounded(self.limit, PLACES));
         let found = call.indexed(&self.path, |index, scope| index.references(name, scope, limit + 1)).await?;
-        let lines = found.chunk_by(|a, b| (&a.path, a.at.line) == (&b.path, b.at.line)).flat_map(<[_]>::first);
-        Ok(listing(lines, limit, "No code uses that name."))
+        let text = listing(found, limit, "No code uses that name.");
+        let mut lines = Vec::from_iter(text.lines());
+        lines.dedup();
+        Ok(lines.join("\n"))
     }
 }
 
@@ -215,14 +222,12 @@ impl Tool for Meaning {
     async fn run(self, call: &mut Call<'_>) -> Result<String> {
         let (query, limit, commons) = (filled("query", &self.query)?, bounded(self.limit, HITS), &call.gate.commons);
         let backend = commons.pool.ready().await?;
-        // llama-server with `--embeddings` uses its one model, whatever that is called.
-        let model = &commons.config().embedding_model.clone().or(backend.embedder).unwrap_or(backend.model);
-        let wanted = embed(call, model, &[query]).await.map_err(|error| match error.is::<Halt>() {
-            true => error,
-            false => error.context(format!(
-                "`{model}` gave no embedding; use bm25_search, or serve an embedding model and set `embedding_model`"
-            )),
-        })?;
+        // A provider would bill for all of the tree, so there the model must be named. Ollama would embed with a chat
+        // model, slowly and badly; other servers refuse that, or were started to embed with their one model.
+        let served = backend.embedder.or((backend.server != "Ollama").then_some(backend.model));
+        let model = commons.config().embedding_model.clone().or(served.filter(|_| !backend.hosted));
+        let model = &model.context(NO_EMBEDDER)?;
+        let wanted = embed(call, model, &[query]).await.context(NO_EMBEDDER)?;
         let (files, left) =
             call.indexed(&self.path, |index, scope| index.unembedded(model, query, scope, EMBEDDED)).await?;
         let (mut files, mut passages) = (files.into_iter().peekable(), Vec::new());

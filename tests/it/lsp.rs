@@ -81,6 +81,7 @@ fn a_rename_stays_in_its_worktree_and_changes_nothing_if_one_file_is_refused() {
     let Some(_) = installed("pyright-langserver") else { return };
     let den = Den::repo(&PYTHON);
     let rename = json!({"path": "lib.py", "symbol": "area", "new_name": "surface"});
+    den.write("other.py", "area = 1\n");
     den.write_home("roles/narrow.toml", "brief = 'Work.'\nwrites = ['lib.py']\n");
     let model = Model::new(move |request| match (&*request.role, request.step) {
         ("architect", _) => plan(&[
@@ -93,6 +94,7 @@ fn a_rename_stays_in_its_worktree_and_changes_nothing_if_one_file_is_refused() {
     });
     den.with(&model, &["-y", "m", "Rename"]).exits(0).says("narrow: changed nothing");
     assert!(model.told("narrow").contains("refused: the narrow role writes only"), "{}", model.told("narrow"));
+    assert!(model.told("coder").contains("Still called area:\nother.py:1: area = 1\n"), "{}", model.told("coder"));
     assert_eq!(den.read("my app.py"), PYTHON[1].1.replace("area", "surface"));
 }
 

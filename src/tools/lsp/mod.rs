@@ -24,6 +24,8 @@ use crate::safety::SafePath;
 use crate::supervise::blocking;
 
 const ROWS: usize = 200;
+/// The uses of the old name that are shown after a rename.
+const LEFT: usize = 10;
 
 pub(super) fn tools() -> Vec<Registered> {
     vec![
@@ -95,8 +97,8 @@ struct Spot {
 }
 
 impl Spot {
-    /// Asks about this place. `method` may concern every file if it is `wide`.
-    async fn ask(&self, call: &Call<'_>, method: &str, mut params: Value, wide: bool) -> Result<Value> {
+    /// Asks about this place, and gives the answer with the name there.
+    async fn ask(&self, call: &Call<'_>, method: &str, mut params: Value) -> Result<(Value, String)> {
         let source = Source::read(call.readable(&self.path).await?)?;
         let (text, line) = (source.document.text(), self.line.map(|line| line.saturating_sub(1)));
         let at = match (self.symbol.as_deref().filter(|name| !name.is_empty()), line, self.column) {
@@ -115,7 +117,8 @@ impl Spot {
             _ => anyhow::bail!("bad arguments: give `symbol`, or `line` and `column`"),
         };
         params["position"] = json!(at);
-        source.ask(call, method, params, lsp::name_at(text, at).filter(|_| wide)).await
+        let (name, wide) = (lsp::name_at(text, at), matches!(method, "references" | "rename"));
+        Ok((source.ask(call, method, params, name.filter(|_| wide)).await?, name.unwrap_or_default().into()))
     }
 }
 
@@ -163,7 +166,7 @@ struct Definition(Spot);
 
 impl Tool for Definition {
     async fn run(self, call: &mut Call<'_>) -> Result<String> {
-        locations(call, &self.0.ask(call, "definition", json!({}), false).await?, "No definition is known there.").await
+        locations(call, &self.0.ask(call, "definition", json!({})).await?.0, "No definition is known there.").await
     }
 }
 
@@ -173,7 +176,7 @@ struct References(Spot);
 
 impl Tool for References {
     async fn run(self, call: &mut Call<'_>) -> Result<String> {
-        let answer = self.0.ask(call, "references", json!({"context": {"includeDeclaration": true}}), true).await?;
+        let (answer, _) = self.0.ask(call, "references", json!({"context": {"includeDeclaration": true}})).await?;
         locations(call, &answer, "No references.").await
     }
 }
@@ -184,7 +187,7 @@ struct Hover(Spot);
 
 impl Tool for Hover {
     async fn run(self, call: &mut Call<'_>) -> Result<String> {
-        let answer = self.0.ask(call, "hover", json!({}), false).await?;
+        let (answer, _) = self.0.ask(call, "hover", json!({})).await?;
         let parts = items(&answer["contents"]).iter().filter_map(|part| part.as_str().or(part["value"].as_str()));
         Ok(listing(parts.map(str::trim).filter(|part| !part.is_empty()), ROWS, "Nothing is known there."))
     }
@@ -258,7 +261,7 @@ impl Tool for Rename {
         call.may_change()?;
         let is_name = re!(r"^(r#|#)?[\p{XID_Start}_$][\p{XID_Continue}$]*$").is_match(&self.new_name);
         ensure!(is_name, "bad arguments: `new_name` must be one identifier");
-        let answer = self.spot.ask(call, "rename", json!({"newName": self.new_name}), true).await?;
+        let (answer, old_name) = self.spot.ask(call, "rename", json!({"newName": self.new_name})).await?;
         let mut files = BTreeMap::<String, Vec<Edit>>::new();
         let listed =
             items(&answer["documentChanges"]).iter().map(|it| (it["textDocument"]["uri"].clone(), &it["edits"]));
@@ -278,6 +281,10 @@ impl Tool for Rename {
             changes.push(Change { path, old: Some(bytes), new: Some(new) });
         }
         call.write_all(&changes).await?;
+        // A server passes over code that it cannot resolve, and says nothing of it.
+        let left =
+            call.indexed(&None, |index, all| index.references(&old_name, all, LEFT + 1)).await.unwrap_or_default();
+        rows.extend((!left.is_empty()).then(|| format!("Still called {old_name}:\n{}", listing(left, LEFT, ""))));
         Ok(rows.join("\n"))
     }
 }

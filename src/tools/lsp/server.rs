@@ -34,8 +34,11 @@ static PROGRAMS: [Program; 4] = [
     Program {
         name: "rust-analyzer",
         languages: &["rust"],
-        // The tree is read-only to it, and build scripts need somewhere to write.
-        command: r#"CARGO_TARGET_DIR="$TMPDIR/rust-analyzer" exec rust-analyzer"#,
+        // Given the standard library's own manifest, it needs the network to make sense of `Vec` or `println!`.
+        command: r#"export RUST_SRC_PATH=$TMPDIR/library CARGO_TARGET_DIR=$TMPDIR/rust-analyzer
+            mkdir -p "$RUST_SRC_PATH"
+            ln -sf "$(rustc --print sysroot 2>/dev/null)"/lib/rustlib/src/rust/library/*/ "$RUST_SRC_PATH" 2>/dev/null
+            exec rust-analyzer"#,
         install: "rustup component add rust-analyzer rust-src",
     },
     Program {
@@ -220,7 +223,10 @@ impl Server {
             "processId": null, "rootUri": root, "workspaceFolders": [{"uri": root, "name": "project"}],
             "capabilities": {
                 "general": {"positionEncodings": ["utf-16"]},
-                "workspace": {"workspaceFolders": true, "didChangeWatchedFiles": {"dynamicRegistration": true}},
+                "workspace": {
+                    "workspaceFolders": true, "didChangeWatchedFiles": {"dynamicRegistration": true},
+                    "workspaceEdit": {"documentChanges": true, "resourceOperations": ["rename"]},
+                },
                 "textDocument": {
                     "documentSymbol": {"hierarchicalDocumentSymbolSupport": true},
                     "hover": {"contentFormat": ["markdown", "plaintext"]},
@@ -241,8 +247,11 @@ impl Server {
             .map_err(|error| if error.is::<Gone>() { error } else { anyhow!("{error:#}") })?;
         self.greeted = true;
         self.notify("initialized", json!({})).await?;
-        // pyright answers nothing until it has been given settings.
-        self.notify("workspace/didChangeConfiguration", json!({"settings": {}})).await
+        // It answers nothing until it has been given settings.
+        if self.program.name == "pyright" {
+            self.notify("workspace/didChangeConfiguration", json!({"settings": {}})).await?;
+        }
+        Ok(())
     }
 
     /// Tells it what has changed, and opens the file at `path` and those that hold `name`.
