@@ -6,6 +6,7 @@ mod load;
 mod mcp;
 mod settings;
 pub mod trust;
+mod web;
 
 pub use dirs::{Dirs, digest};
 pub use hooks::{Hook, HookEvent, HookSettings, Preset};
@@ -15,3 +16,4 @@ pub use settings::{
     AgentSettings, BackendSettings, Config, Consensus, Container, EngineSettings, Mode, Palette, Retry, Runtime,
     Safety, Secret, Style, SwarmSettings, Thinking,
 };
+pub use web::WebSettings;

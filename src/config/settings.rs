@@ -53,6 +53,8 @@ pub struct Config {
     pub safety: Safety,
     /// The `[hooks]` table.
     pub hooks: super::HookSettings,
+    /// The `[web]` table.
+    pub web: super::WebSettings,
     /// The `[retry]` table.
     pub retry: Retry,
     /// The `[mcp]` table.
@@ -81,7 +83,7 @@ pub struct BackendSettings {
     pub fallback: bool,
 }
 
-fn hide_password<S: Serializer>(endpoint: &Option<String>, serializer: S) -> Result<S::Ok, S::Error> {
+pub(super) fn hide_password<S: Serializer>(endpoint: &Option<String>, serializer: S) -> Result<S::Ok, S::Error> {
     endpoint.as_deref().map(without_password).serialize(serializer)
 }
 

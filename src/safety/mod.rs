@@ -11,4 +11,4 @@ mod tests;
 pub use guard::{Access, Guard, Refusal, SafePath};
 pub use judge::{Verdict, judge};
 pub use mask::{Masker, names_key};
-pub use sandbox::{Exit, Job, Mount, Output, Sandbox, validate};
+pub use sandbox::{Exit, Job, Loopback, Mount, Output, Sandbox, validate};

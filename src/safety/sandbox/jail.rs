@@ -10,7 +10,7 @@
 
 use std::convert::Infallible;
 use std::ffi::{CStr, CString, OsStr, c_char, c_int, c_void};
-use std::io::{self, Write};
+use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::process::Command;
@@ -25,10 +25,13 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::process::{self, DumpableBehavior, Pid, Signal, WaitOptions};
 use seccompiler::sock_filter;
 
+use super::Loopback;
+use super::netns::{Ids, raise_loopback};
+use super::view::View;
+
 /// What root keeps, to work on the files of any owner: chown, dac_override, fowner, kill, setgid, setuid and
 /// net_bind_service. Other users lose all capabilities at `exec`.
 const ROOT_CAPABILITIES: [libc::c_ulong; 7] = [0, 1, 3, 5, 6, 7, 10];
-const ALL_IDS: &[u8] = b"0 0 4294967295";
 /// Only an error's number gets back to foxden, so the number of the step that failed travels in its high bits.
 const STEP_SHIFT: u32 = 12;
 const STACK_BYTES: usize = 1 << 20;
@@ -110,11 +113,12 @@ pub(super) struct Jail {
     env: List,
     steps: Vec<(Step, bool)>,
     cwd: CString,
-    network: bool,
+    /// Whether it gets a network namespace of its own.
+    alone: bool,
+    loopback: Loopback,
     landlock: Option<OwnedFd>,
     filter: Option<&'static [sock_filter]>,
-    /// The user and the group, each mapped to itself.
-    ids: [String; 2],
+    ids: Ids,
 }
 
 impl Jail {
@@ -123,14 +127,14 @@ impl Jail {
         command: &Command,
         steps: Vec<(Step, bool)>,
         cwd: CString,
-        network: bool,
+        view: &View,
         landlock: Option<OwnedFd>,
         filter: Option<&'static [sock_filter]>,
     ) -> io::Result<Self> {
         let args = List::new([command.get_program()].into_iter().chain(command.get_args()))?;
         let env = List::new(command.get_envs().filter_map(|(name, value)| Some([name, value?].join("=".as_ref()))))?;
-        let ids = [process::geteuid().as_raw(), process::getegid().as_raw()].map(|id| format!("{id} {id} 1"));
-        Ok(Self { args, env, steps, cwd, network, landlock, filter, ids })
+        let (alone, loopback) = (!view.network && view.loopback.0.is_none(), view.loopback.clone());
+        Ok(Self { args, env, steps, cwd, alone, loopback, landlock, filter, ids: Ids::own() })
     }
 
     /// The step and the cause behind an error from `enter`.
@@ -144,6 +148,7 @@ impl Jail {
         // Foxden's signal handlers must not run in the keeper or init.
         mask_signals(libc::SIG_BLOCK);
         process::setsid()?;
+        self.loopback.0.iter().try_for_each(|shared| shared.join())?;
         let (keeper_end, init_end) =
             rustix::net::socketpair(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
         let (theirs, own) = (keeper_end.as_raw_fd(), init_end.as_raw_fd());
@@ -156,12 +161,12 @@ impl Jail {
             let Err(error) = self.init(channel);
             send(channel, error.raw_os_error().unwrap_or(libc::EIO));
         };
-        let network = if self.network { 0 } else { libc::CLONE_NEWNET };
+        let network = if self.alone { libc::CLONE_NEWNET } else { 0 };
         let namespaces = libc::CLONE_NEWUSER | libc::CLONE_NEWNS | libc::CLONE_NEWPID | libc::CLONE_NEWIPC | network;
         // SAFETY: this function does not return while init lives, and it only waits while init builds the jail.
         let init = unsafe { spawn(namespaces, &mut life) }?;
         drop(init_end);
-        let started = self.map_ids(init).and_then(|()| {
+        let started = self.ids.map(init).and_then(|()| {
             send(keeper_end.as_fd(), 0);
             match receive(keeper_end.as_fd()).unwrap_or(libc::ESRCH) {
                 0 => Ok(()),
@@ -192,7 +197,7 @@ impl Jail {
 
     /// Gives up all that a command must not have, and becomes the shell.
     fn exec(&self) -> io::Result<Infallible> {
-        process::setsid()?;
+        super::process::lead_session()?;
         let null = rustix::fs::open(c"/dev/null", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
         // SAFETY: none of these calls takes a pointer.
         unsafe {
@@ -214,20 +219,6 @@ impl Jail {
         Err(io::Error::last_os_error())
     }
 
-    /// Root maps every id, so that it can still work on a project that another user owns.
-    fn map_ids(&self, init: Pid) -> io::Result<()> {
-        let write = |file: &str, text: &[u8]| -> io::Result<usize> {
-            let mut path = [0; 64];
-            write!(&mut path[..], "/proc/{}/{file}", init.as_raw_nonzero())?;
-            let path = CStr::from_bytes_until_nul(&path).map_err(|_| Errno::INVAL)?;
-            Ok(rustix::io::write(rustix::fs::open(path, OFlags::WRONLY, Mode::empty())?, text)?)
-        };
-        let [user, group] = self.ids.each_ref().map(String::as_bytes);
-        write("uid_map", ALL_IDS).or_else(|_| write("uid_map", user))?;
-        write("gid_map", ALL_IDS).or_else(|_| write("setgroups", b"deny").and_then(|_| write("gid_map", group)))?;
-        Ok(())
-    }
-
     /// Stacks a read-only copy of the host's tree on `/`, works on it, then moves in.
     fn build(&self) -> io::Result<()> {
         mount::mount_change(c"/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
@@ -239,7 +230,7 @@ impl Jail {
         }
         process::chroot(c".")?;
         process::chdir(&self.cwd)?;
-        if !self.network {
+        if self.alone {
             raise_loopback()?;
         }
         Ok(())
@@ -275,7 +266,7 @@ fn keep(init: Pid, channel: BorrowedFd<'_>) -> ! {
 }
 
 /// Ends the jail. Init can be reaped only once every other process in it is gone.
-fn end(init: Pid) {
+pub(super) fn end(init: Pid) {
     let _ = process::kill_process(init, Signal::KILL);
     let _ = process::waitpid(Some(init), WaitOptions::empty());
 }
@@ -320,23 +311,12 @@ fn read_only(base: BorrowedFd<'_>, path: &CStr, flags: c_int) -> Result<()> {
     checked(unsafe { libc::syscall(libc::SYS_mount_setattr, base, path.as_ptr(), flags, &raw const change, size) })
 }
 
-fn raise_loopback() -> Result<()> {
-    let socket = rustix::net::socket(AddressFamily::INET, SocketType::DGRAM, None)?;
-    // SAFETY: an `ifreq` of zeros is valid, and it outlives the call that reads it.
-    unsafe {
-        let mut request: libc::ifreq = std::mem::zeroed();
-        [request.ifr_name[0], request.ifr_name[1]] = [b'l' as _, b'o' as _];
-        request.ifr_ifru.ifru_flags = libc::IFF_UP as _;
-        checked(libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &raw const request))
-    }
-}
-
 /// Runs `life` in a new process that shares this one's memory, which costs far less than a copy of it.
 ///
 /// # Safety
 ///
 /// `life` and all that it borrows must last while the process uses them. The two processes also share `errno`.
-unsafe fn spawn<F: FnMut()>(flags: c_int, life: &mut F) -> Result<Pid> {
+pub(super) unsafe fn spawn<F: FnMut()>(flags: c_int, life: &mut F) -> Result<Pid> {
     extern "C" fn run<F: FnMut()>(life: *mut c_void) -> c_int {
         // SAFETY: it is the reference that `spawn` was given.
         unsafe { (*life.cast::<F>())() };
@@ -344,14 +324,18 @@ unsafe fn spawn<F: FnMut()>(flags: c_int, life: &mut F) -> Result<Pid> {
     }
     let (access, kind) =
         (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_STACK);
-    // SAFETY: the stack is the new process's alone, and is never unmapped.
+    // SAFETY: the stack is the new process's alone, and is unmapped only once that has left this memory.
     let pid = unsafe {
         let stack = libc::mmap(null_mut(), STACK_BYTES, access, kind, -1, 0);
         if stack == libc::MAP_FAILED {
             return Err(Errno::NOMEM);
         }
         let flags = flags | libc::CLONE_VM | libc::SIGCHLD;
-        libc::clone(run::<F>, stack.byte_add(STACK_BYTES), flags, std::ptr::from_mut(life).cast())
+        let pid = libc::clone(run::<F>, stack.byte_add(STACK_BYTES), flags, std::ptr::from_mut(life).cast());
+        if flags & libc::CLONE_VFORK != 0 {
+            libc::munmap(stack, STACK_BYTES);
+        }
+        pid
     };
     checked(pid).and_then(|()| Pid::from_raw(pid).ok_or(Errno::SRCH))
 }
@@ -365,7 +349,7 @@ fn close_all_but(kept: BorrowedFd<'_>) {
     }
 }
 
-fn mask_signals(how: c_int) {
+pub(super) fn mask_signals(how: c_int) {
     // SAFETY: `sigfillset` initialises the set, and both calls are async-signal-safe.
     unsafe {
         let mut all = std::mem::zeroed();
@@ -379,7 +363,7 @@ fn exit(code: i32) -> ! {
     unsafe { libc::_exit(code) }
 }
 
-fn checked(result: impl Into<i64>) -> Result<()> {
+pub(super) fn checked(result: impl Into<i64>) -> Result<()> {
     if result.into() < 0 { Err(Errno::from_io_error(&io::Error::last_os_error()).unwrap_or(Errno::IO)) } else { Ok(()) }
 }
 

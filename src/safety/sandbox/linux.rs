@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::CString;
 use std::fs;
-use std::os::fd::OwnedFd;
+use std::io::IsTerminal;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileTypeExt;
 use std::os::unix::process::CommandExt;
@@ -174,10 +175,15 @@ fn confine(
 ) -> anyhow::Result<Arc<Jail>> {
     let mut plan = Plan::default();
     plan.devices()?;
+    // The jail has pseudo-terminals of its own, so the command's needs another name there for `tty` to find.
+    if let Some(terminal) = view.io.as_ref().filter(|io| io.is_terminal()) {
+        let from = fs::read_link(format!("/proc/self/fd/{}", terminal.as_raw_fd()))?;
+        plan.add(Layer::Show { from, to: "/dev/console".into(), writable: true })?;
+    }
     view.layers.iter().cloned().chain(sockets.into_iter().map(Layer::Hide)).try_for_each(|layer| plan.add(layer))?;
     let Plan { mut steps, last, .. } = plan;
     steps.extend(last);
-    let jail = Arc::new(Jail::new(command, steps, outside(&view.cwd)?, view.network, landlock, FILTER.as_deref())?);
+    let jail = Arc::new(Jail::new(command, steps, outside(&view.cwd)?, view, landlock, FILTER.as_deref())?);
     let entered = jail.clone();
     // SAFETY: `enter` makes only async-signal-safe calls.
     unsafe { command.pre_exec(move || entered.enter()) };

@@ -8,8 +8,11 @@ mod env;
 mod jail;
 #[cfg(target_os = "linux")]
 mod linux;
+mod loopback;
 #[cfg(any(target_os = "macos", test))]
 mod macos;
+#[cfg(target_os = "linux")]
+mod netns;
 mod process;
 mod scan;
 mod scratch;
@@ -26,6 +29,7 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 
 pub use container::validate;
+pub use loopback::Loopback;
 
 #[cfg(target_os = "linux")]
 use self::linux as native;
@@ -115,7 +119,7 @@ pub enum Exit {
 
 /// Runs the commands of one tree. They share a private temp folder, which goes when the last clone does.
 #[derive(Clone, Debug)]
-pub struct Sandbox(Arc<Tree>);
+pub struct Sandbox(Arc<Tree>, Loopback);
 
 /// What all sandboxes of a run have in common. Each part is worked out when it is first needed.
 #[derive(Debug)]
@@ -163,7 +167,18 @@ impl Sandbox {
         let repo =
             repo.filter(|repo| guard.root().strip_prefix(&repo.top).is_ok_and(|sub| guard.project().ends_with(sub)));
         let (scratch, scanner) = Default::default();
-        Self(Arc::new(Tree { host, guard: guard.clone(), mounts, repo, scratch, scanner }))
+        Self(Arc::new(Tree { host, guard: guard.clone(), mounts, repo, scratch, scanner }), Loopback::default())
+    }
+
+    /// A new loopback, for commands that must reach each other's ports.
+    pub fn loopback(&self) -> anyhow::Result<Loopback> {
+        let private = self.0.host.container.is_none() && self.0.host.support().has_mounts();
+        if private { Loopback::private().context("cannot make a private loopback") } else { Ok(Loopback::default()) }
+    }
+
+    /// The same sandbox, whose commands without the network share `loopback` instead of each having its own.
+    pub fn sharing(&self, loopback: &Loopback) -> Self {
+        Self(self.0.clone(), loopback.clone())
     }
 
     /// Whether commands see a worktree at the project's own path, with its mounts. If not, they see it at its own
@@ -207,10 +222,12 @@ impl Sandbox {
         let (tree, script) = (self.0.clone(), job.command.to_owned());
         let extra: Vec<_> = job.env.iter().map(|&(name, value)| (name.into(), value.into())).collect();
         let Job { network, read_only, .. } = job;
+        let loopback = if network { Loopback::default() } else { self.1.clone() };
         let start = move || {
             let mut view = View::of(&tree, network, read_only).context("cannot prepare the sandbox")?;
             view.env.extend(extra);
             adjust(&mut view);
+            view.loopback = loopback;
             let running = match &tree.host.container {
                 Some(container) => container::start(container, &view, &script)?,
                 None => tree.host.support().start(&view, |command: &mut Command| {
@@ -222,6 +239,16 @@ impl Sandbox {
         // The view owns files that the command uses.
         let (running, _view) = tokio::task::spawn_blocking(start).await??;
         running.finish(job.timeout, job.keep).await.context("cannot read the command's output")
+    }
+}
+
+impl std::fmt::Display for Exit {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Code(code) => write!(f, "exit {code}"),
+            Self::Signal(signal) => write!(f, "killed by signal {signal}"),
+            Self::TimedOut => f.write_str("timed out"),
+        }
     }
 }
 

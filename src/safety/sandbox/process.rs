@@ -27,9 +27,17 @@ pub(super) fn watched(cleanup: &str) -> Command {
         format!(r#"exec 3<&0 </dev/null; ( (read _ <&3; {cleanup}; kill -9 0) >/dev/null 2>&1 & ); exec "$@" 3<&-"#);
     let mut command = Command::new("/bin/sh");
     command.args(["-c", &script, "sh"]);
-    // SAFETY: `setsid` is async-signal-safe.
-    unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
+    // SAFETY: `lead_session` is async-signal-safe.
+    unsafe { command.pre_exec(|| Ok(lead_session()?)) };
     command
+}
+
+/// Starts a session. If standard output is a terminal, it controls the session, so that Ctrl-C works there.
+pub(super) fn lead_session() -> rustix::io::Result<()> {
+    rustix::process::setsid()?;
+    // SAFETY: the request takes no pointer.
+    unsafe { libc::ioctl(libc::STDOUT_FILENO, libc::TIOCSCTTY as _, 0) };
+    Ok(())
 }
 
 /// A process that has started.

@@ -41,6 +41,7 @@ pub(super) struct View {
     pub(super) io: Option<std::os::fd::OwnedFd>,
     pub(super) cwd: PathBuf,
     pub(super) network: bool,
+    pub(super) loopback: super::Loopback,
     pub(super) layers: Vec<Layer>,
     /// On top of the inherited environment.
     pub(super) env: Vec<(OsString, OsString)>,
