@@ -41,8 +41,8 @@ pub fn main() -> ExitCode {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
     let outcome = runtime.map_err(anyhow::Error::from).and_then(|runtime| {
         let outcome = runtime.block_on(dispatch(args, output));
-        // A question that nobody answered still has a thread reading the terminal.
-        runtime.shutdown_background();
+        // Background processes tidy up as their tasks are dropped, but a thread may be reading the terminal for ever.
+        runtime.shutdown_timeout(std::time::Duration::from_millis(200));
         outcome
     });
     ExitCode::from(outcome.unwrap_or_else(|error| {

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use tokio::sync::OnceCell;
 
 use super::change::version;
+use super::process::Ports;
 use super::site::UNSANDBOXED;
 use super::{Commons, Registered, Shelf, Site};
 use crate::checks;
@@ -14,7 +15,7 @@ use crate::config::Mode;
 use crate::protocol::{
     Assignment, Duty, Effect, Event, Halt, Outcome, Rev, Seen, Span, ToolCall, ToolResult, clip, covers,
 };
-use crate::safety::{self, Access, Job, Output, SafePath, Verdict};
+use crate::safety::{self, Access, Job, Output, SafePath, Sandbox, Verdict};
 use crate::supervise::blocking;
 
 const CUT_OFF: &str = "This command was interrupted, and was not run again. \
@@ -95,6 +96,28 @@ pub struct Call<'a> {
     pub(super) written: Vec<(String, Vec<u8>)>,
     /// Whether the audit log has the call as allowed.
     logged: bool,
+}
+
+/// A command that may run, and how.
+pub(super) struct Cleared {
+    pub(super) sandbox: Sandbox,
+    pub(super) script: String,
+    pub(super) network: bool,
+    pub(super) read_only: bool,
+    pushes: bool,
+}
+
+impl Cleared {
+    pub(super) fn job(&self, timeout: Duration, keep: usize) -> Job<'_> {
+        // Python trusts a cached module whose source has the same size and second, as a quick edit leaves it. Cargo
+        // asks its registry about crates that are already fetched, unless it knows that it is offline.
+        const NO_CACHE: (&str, &str) = ("PYTHONDONTWRITEBYTECODE", "1");
+        let env = match self.network {
+            true => &[NO_CACHE, ("CARGO_NET_OFFLINE", "false")],
+            false => &[NO_CACHE, ("CARGO_NET_OFFLINE", "true")],
+        };
+        Job { command: &self.script, timeout, network: self.network, read_only: self.read_only, keep, env }
+    }
 }
 
 impl Gate {
@@ -238,11 +261,22 @@ impl Call<'_> {
 
     /// Runs a command in the sandbox.
     pub async fn execute(&mut self, command: &str, timeout: Duration, network: bool) -> Result<Output> {
+        let cleared = self.clear(command, network, false).await?;
+        let mut output = checks::in_turn(command, cleared.sandbox.run(cleared.job(timeout, self.room()))).await?;
+        if cleared.pushes && !output.ok() {
+            output.text += NO_LOGIN;
+        }
+        Ok(output)
+    }
+
+    /// Judges a command, gets the consent that it needs, and journals that it begins. An `opaque` one goes to a
+    /// program that may not read it as a shell would, so it never counts as harmless.
+    pub(super) async fn clear(&mut self, command: &str, network: bool, opaque: bool) -> Result<Cleared> {
         let (gate, config) = (self.gate, self.gate.commons.config());
         let site = gate.site().await?;
         let (harmless, pushes) = match safety::judge(command, &config.safety, site.guard.root()) {
             Verdict::Refused(why) => bail!("refused: {why}"),
-            verdict => (verdict == Verdict::ReadOnly, verdict == Verdict::Pushes),
+            verdict => (verdict == Verdict::ReadOnly && !opaque, verdict == Verdict::Pushes),
         };
         let read_only = harmless || gate.read_only().is_some();
         let network = network || pushes;
@@ -268,17 +302,9 @@ impl Call<'_> {
             gate.fetched.get_or_try_init(|| gate.commons.fetch(site)).await?;
         }
         self.begin(Effect::Command, !read_only).await?;
-        // Python trusts a cached module whose source has the same size and second, as a quick edit leaves it. Cargo
-        // asks its registry about crates that are already fetched, unless it knows that it is offline.
-        let env = &[("PYTHONDONTWRITEBYTECODE", "1"), ("CARGO_NET_OFFLINE", if network { "false" } else { "true" })];
         // An `ls` that was not asked about must be the system's own.
         let script = if harmless { command.into() } else { format!("{IN_VIRTUALENV}; {command}") };
-        let job = Job { command: &script, timeout, network, read_only, keep: self.room(), env };
-        let mut output = checks::in_turn(command, site.sandbox.run(job)).await?;
-        if pushes && !output.ok() {
-            output.text += NO_LOGIN;
-        }
-        Ok(output)
+        Ok(Cleared { sandbox: self.kept::<Ports>().share(&site.sandbox), script, network, read_only, pushes })
     }
 
     /// Gets consent for an `action` beyond the sandbox: the network, the desktop, a push. `rule` covers its like.

@@ -3,19 +3,24 @@
 //! A tool is an argument struct, whose doc comments are its schema, and one function. It reaches files and processes
 //! only through the [`Call`] that it is handed, which is where role, scope, mode, sandbox and journal apply.
 
+mod ask;
 mod audit;
+mod browser;
 mod change;
 mod code;
 mod commons;
 mod consent;
 mod desk;
+mod desktop;
 mod files;
 mod gate;
 mod hooks;
+mod keys;
 mod knowledge;
 mod lsp;
 pub mod mcp;
 mod presets;
+mod process;
 pub mod reference;
 mod registry;
 mod scopes;
@@ -26,6 +31,8 @@ mod site;
 pub mod text;
 mod toolbox;
 mod turn;
+mod visual;
+mod web;
 
 pub use change::Change;
 pub use commons::Commons;

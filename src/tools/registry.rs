@@ -38,6 +38,12 @@ static UNLISTED: LazyLock<Vec<Arc<Registered>>> = LazyLock::new(|| {
     tools.extend(super::code::tools());
     tools.extend(super::lsp::tools());
     tools.extend(knowledge::tools());
+    tools.extend(super::ask::tools());
+    tools.extend(super::process::tools());
+    tools.extend(super::web::tools());
+    tools.extend(super::browser::tools());
+    tools.extend(super::desktop::tools());
+    tools.extend(super::visual::tools());
     tools.into_iter().map(Arc::new).collect()
 });
 
@@ -133,6 +139,11 @@ pub(super) fn spec_of<T: JsonSchema>(name: &str) -> ToolSpec {
 /// Reads a call's arguments. An error names the field.
 pub(super) fn parse<T: DeserializeOwned>(arguments: Arguments) -> Result<T> {
     serde_path_to_error::deserialize(Value::Object(arguments)).context("bad arguments")
+}
+
+/// An argument that only some of a tool's actions need.
+pub(super) fn required<T>(argument: Option<T>, name: &str) -> Result<T> {
+    argument.with_context(|| format!("bad arguments: missing field `{name}`"))
 }
 
 /// Drops from a schema what costs tokens in every request and tells a model nothing.

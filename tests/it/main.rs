@@ -1,9 +1,11 @@
 //! The one integration test binary. Its tests drive the real `foxden` program, real git and real sockets.
 
+mod browser;
 mod chaos;
 mod chat;
 mod code;
 mod context;
+mod desktop;
 mod edits;
 mod evidence;
 mod hooks;
@@ -13,6 +15,7 @@ mod mcp;
 mod models;
 mod modes;
 mod pool;
+mod processes;
 mod real;
 mod recovery;
 mod safety;
@@ -24,4 +27,5 @@ mod toolbox;
 mod trust;
 mod undo;
 mod warm;
+mod web;
 mod widgets;

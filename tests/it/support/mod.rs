@@ -1,14 +1,18 @@
 //! A scratch project, a scripted model, and the program between them.
 
 mod den;
+mod hands;
 mod live;
 mod model;
 mod pty;
+mod site;
 
 pub use den::{Den, Ran};
+pub use hands::Hands;
 pub use live::{Live, Nap};
 pub use model::{Model, Reply, Request, approve, call, done, plan, say, task, write};
 pub use pty::Pty;
+pub use site::Site;
 
 /// A Python project whose one test fails, since `add` subtracts.
 pub const CALC: [(&str, &str); 2] = [
