@@ -10,7 +10,7 @@ use super::state::{State, Step};
 use super::watch::out_of_time;
 use super::{Crew, Role};
 use crate::pool::Lease;
-use crate::protocol::{Assignment, Event, Outcome, Seen, Stop, ToolCall, standing};
+use crate::protocol::{Assignment, Duty, Event, Outcome, Seen, Stop, ToolCall, standing};
 use crate::supervise::failpoint;
 use crate::tools::{Gate, Order, Toolbox};
 
@@ -38,8 +38,10 @@ pub async fn live(
     let role = crew.roles.get(&assignment.role)?.clone();
     let gate = Arc::new(Gate::new(commons.clone(), assignment.clone(), crew.roles.permit(&role, &assignment.duty)));
     let toolbox = Toolbox::spawn(cell, gate.clone(), keep.clone()).await?;
+    let lease =
+        commons.pool.lease(rank).about(&assignment.task.goal, matches!(assignment.duty, Duty::Write { attempt: 1.. }));
     let state = State::new(assignment, commons.config().agent.clone(), &commons.charter);
-    let mut agent = Agent { lease: crew.commons.pool.lease(rank), crew, role, gate, state, toolbox };
+    let mut agent = Agent { lease, crew, role, gate, state, toolbox };
     let mut position = 0;
     loop {
         standing(commons.journal.read(&mut position)).iter().for_each(|entry| agent.state.apply(entry));
@@ -57,6 +59,11 @@ pub async fn live(
             },
         };
         if let Some(event) = event {
+            if let Event::Checked { report, objection, .. } = &event
+                && (objection.is_some() || !report.0.is_empty())
+            {
+                agent.lease.checked(objection.is_none());
+            }
             commons.journal.record(event).await;
         }
     }

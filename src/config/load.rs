@@ -210,6 +210,8 @@ fn finish(all: Table) -> Result<Config> {
         bail!("`{name}` must be more than 0");
     }
     ensure!(config.temperature.is_none_or(|value| (0.0..=2.0).contains(&value)), "`temperature` must be from 0 to 2");
+    let mut skills = config.backends.iter().map(|backend| backend.skill).chain([config.skill]).flatten();
+    ensure!(skills.all(|skill| (0.0..=1.0).contains(&skill)), "`skill` must be from 0 to 1");
     let has_password = config.backends.iter().any(|backend| without_password(&backend.endpoint) != backend.endpoint);
     ensure!(
         !has_password,

@@ -39,6 +39,13 @@ pub struct Config {
     pub thinking: Option<Thinking>,
     /// More servers to spread conversations over.
     pub backends: Vec<BackendSettings>,
+    /// Whether someone else runs the server, so that secrets are kept from it. Unset: judged from its address.
+    pub hosted: Option<bool>,
+    /// How able the model is, from 0 to 1. Unset: judged from its size and name.
+    pub skill: Option<f64>,
+    /// Whether hard and failed work may go from local models to hosted ones.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub route_to_hosted: bool,
     /// What needs the user's consent.
     pub mode: Mode,
     /// Commands that replace the detected checks.
@@ -81,6 +88,10 @@ pub struct BackendSettings {
     /// Use it when the others are down, and only then. A hosted backend gets no local one's work without this.
     #[serde(default)]
     pub fallback: bool,
+    /// Whether someone else runs it.
+    pub hosted: Option<bool>,
+    /// How able its model is, from 0 to 1.
+    pub skill: Option<f64>,
 }
 
 pub(super) fn hide_password<S: Serializer>(endpoint: &Option<String>, serializer: S) -> Result<S::Ok, S::Error> {

@@ -1,19 +1,15 @@
 //! Measures the model server in a few small requests, sent through a pool as a run's are.
 
-use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Result, bail};
 use futures_util::future::try_join_all;
-use ractor::Actor;
-use tokio::sync::mpsc;
 
 use super::flags::{Fault, WINDOW, remedy};
 use super::{Finding, Status};
 use crate::config::{Mode, Project, Thinking};
-use crate::journal::{Journal, JournalActor, RunLock};
 use crate::llm::{self, ErrorKind, Request};
-use crate::pool::{Lease, Pool, PoolActor};
+use crate::pool::{Lease, Pool};
 use crate::protocol::{Event, Halt, Message, Reply, ToolCall, Verdict};
 use crate::tools::{Listing, listed};
 
@@ -25,13 +21,7 @@ pub async fn backend(mut project: Project, show: &mut dyn FnMut(Finding) -> Resu
     // A daemon would wait for ever for a server that is down.
     project.config.mode = Mode::Plan;
     let (agents, scratch) = (project.config.swarm.agents, tempfile::tempdir()?);
-    let (front_end, mut events) = mpsc::unbounded_channel();
-    let journal = Journal::new(Vec::new(), front_end);
-    let pool = Pool::new(Arc::new(project), journal.clone());
-    Actor::spawn(None, JournalActor { journal, lock: RunLock::take(scratch.path(), "doctor")?.into() }, ()).await?;
-    Actor::spawn(None, PoolActor(pool.clone()), ()).await?;
-    let attended = pool.clone();
-    tokio::spawn(async move { attended.attend().await });
+    let (pool, mut events) = Pool::alone(project, scratch.path()).await?;
 
     let unreachable = |reason| Halt { verdict: Verdict::Unreachable, reason };
     let halted = async {

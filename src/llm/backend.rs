@@ -13,12 +13,14 @@ use super::draft::Draft;
 use super::endpoint::Endpoint;
 use super::error::{Complaint, Error, ErrorKind};
 use super::history;
+use super::relay::{Extras, REASONING};
 use super::request::Request;
+use super::scrub::Scrubbed;
 use super::servers::{Feature, GENERIC, LLAMA_CPP, REFUSALS, Server};
 use super::stream::{Event, Framer, read_whole};
 use super::wire::{Plan, Wire};
 use crate::config::{Config, Thinking};
-use crate::protocol::{Delta, Reply};
+use crate::protocol::{Delta, Message, Reply};
 
 /// A window with less room than this counts as full.
 const SHORTEST_REPLY: u64 = 256;
@@ -52,6 +54,8 @@ pub struct Info {
     pub hosted: bool,
     /// A model of its own whose name marks it as one for embeddings.
     pub embedder: Option<String>,
+    /// Whether it takes pictures, for all that is known.
+    pub vision: bool,
 }
 
 /// What is known of one model on the server.
@@ -69,6 +73,8 @@ struct Learnt {
 
 /// A model server.
 pub struct Backend {
+    /// The models that it listed.
+    pub listed: Vec<String>,
     endpoint: Endpoint,
     server: &'static Server,
     config: Config,
@@ -96,11 +102,17 @@ impl From<Error> for Failure {
 }
 
 impl Backend {
-    pub(super) fn new(endpoint: Endpoint, server: &'static Server, info: Info, config: &Config) -> Self {
+    pub(super) fn new(
+        endpoint: Endpoint,
+        server: &'static Server,
+        info: Info,
+        listed: Vec<String>,
+        config: &Config,
+    ) -> Self {
         // Until it has answered once, a local model is taken to be slow.
         let pace = if info.hosted { 0.05 } else { 2.0 };
         let discovered = Learnt { info, refused: Vec::new(), reasoning_field: None, longest_reply: None, pace };
-        Self { endpoint, server, config: config.clone(), discovered, models: Mutex::default() }
+        Self { listed, endpoint, server, config: config.clone(), discovered, models: Mutex::default() }
     }
 
     /// What is known now. Replies and errors correct what discovery found.
@@ -119,18 +131,31 @@ impl Backend {
 
     /// Asks the model, passing its reply to `on` as it streams. Dropping the future hangs up.
     pub async fn chat(&self, request: &Request, on: &mut (dyn FnMut(Delta) + Send)) -> Result<Reply, Error> {
+        Ok(self.exchange(request, on).await?.0)
+    }
+
+    /// The same, with what a relayed request wants besides.
+    pub async fn exchange(
+        &self,
+        request: &Request,
+        on: &mut (dyn FnMut(Delta) + Send),
+    ) -> Result<(Reply, Extras), Error> {
         let model = request.model.as_deref().unwrap_or(&self.discovered.info.model);
         let mut known = self.learnt(model, |learnt| learnt.clone());
         let size = request.size();
         let room = known.info.window.saturating_sub(size.saturating_add(size / 32)).max(SHORTEST_REPLY);
         let wanted = request.max_tokens.or(self.config.max_tokens).or(self.server.default_cap);
+        // The size is a guess, which must not cut another program's reply short. The server says if the cap is too high.
+        let room = if request.relayed.is_some() && request.max_tokens.is_some() { u64::MAX } else { room };
         let mut cap = wanted.into_iter().chain(known.longest_reply).min().map(|cap| cap.min(room));
         loop {
             let plan = self.plan(request, model, &known, cap);
-            let body = plan.body();
+            let mut body = plan.body();
+            let mut scrubbed = self.scrub(&mut body);
+            let restoring = &mut |delta| scrubbed.pass(delta, on);
             let mut draft = Draft::new(request, plan.prefill);
             let started = Instant::now();
-            let complaint = match self.attempt(request, &body, &known, &mut draft, on).await {
+            let complaint = match self.attempt(request, body, &known, &mut draft, restoring).await {
                 Ok(()) => None,
                 Err(Failure::Refused(complaint)) => Some(complaint).filter(|complaint| !draft.salvage(complaint)),
                 Err(Failure::Broke(error)) => return Err(error),
@@ -147,7 +172,8 @@ impl Backend {
             };
             let Some(complaint) = complaint else {
                 let reasoning_field = draft.reasoning_field;
-                let reply = draft.into_reply(on);
+                let (mut reply, mut extras) = draft.into_reply(restoring);
+                scrubbed.finish(&mut reply, &mut extras, on);
                 self.learnt(model, |learnt| {
                     learnt
                         .refused
@@ -157,7 +183,7 @@ impl Backend {
                         learnt.pace = started.elapsed().as_secs_f64() / reply.usage.completion as f64;
                     }
                 });
-                return Ok(reply);
+                return Ok((reply, extras));
             };
 
             // Try again only with a request that differs, and only while the caller has seen nothing of this one.
@@ -188,6 +214,7 @@ impl Backend {
                     cap.is_some()
                 }
                 ErrorKind::Fatal | ErrorKind::Interrupted => {
+                    let body = plan.body();
                     let named = REFUSALS.iter().filter(|(_, phrases)| complaint.mentions(phrases));
                     let without = named
                         .map(|(feature, _)| Learnt {
@@ -210,38 +237,69 @@ impl Backend {
         let (endpoint, address) = (&self.endpoint, &self.endpoint.address);
         let path =
             if path.starts_with('/') { format!("{}{path}", address.root()) } else { format!("{}/{path}", address.api) };
-        let post = endpoint.request(Method::POST, &path).json(body).timeout(self.patience(0.0, 0));
+        let mut body = body.clone();
+        let scrubbed = self.scrub(&mut body);
+        let post = endpoint.request(Method::POST, &path).json(&body).timeout(self.patience(0.0, 0));
         let response = post.send().await.map_err(|error| endpoint.failed(error))?;
         let status = response.status();
-        let answer = read_whole(response).await.map_err(|error| endpoint.failed(error))?;
+        let mut answer = read_whole(response).await.map_err(|error| endpoint.failed(error))?;
         let complaint = match status.is_success() {
             true => Complaint::within(&answer),
             false => Some(Complaint::new(status.as_u16(), None, &answer)),
         };
+        scrubbed.restore_all(&mut answer);
         complaint.map_or(Ok(answer), |complaint| Err(endpoint.refused(&complaint)))
+    }
+
+    fn scrub(&self, body: &mut Value) -> Scrubbed {
+        if self.discovered.info.hosted { Scrubbed::hide(body, &self.config) } else { Scrubbed::default() }
     }
 
     fn plan<'a>(&'a self, request: &'a Request, model: &'a str, known: &Learnt, cap: Option<u64>) -> Plan<'a> {
         let (server, info) = (self.server, &known.info);
         let takes = |feature| !known.refused.contains(&feature);
         let native_tools = self.config.native_function_calling.unwrap_or(info.native_tools && takes(Feature::Tools));
-        let (system, turns) = history::render(request, native_tools, takes(Feature::FreeRoles));
+        let relayed = request.relayed.is_some();
+        let has_results = request.messages.iter().any(|message| matches!(message, Message::Tool { .. }));
+        let needs_tools = has_results || request.field("tools").get(0).is_some();
+        let verbatim =
+            relayed && server.wire == Wire::OpenAi && takes(Feature::FreeRoles) && (native_tools || !needs_tools);
+        let (system, turns) = if verbatim {
+            Default::default()
+        } else {
+            history::render(request, native_tools, takes(Feature::FreeRoles))
+        };
+        // llama.cpp takes no notice of a `tool_choice` that names a tool.
+        let left_to_server = verbatim && server.name != LLAMA_CPP.name;
+        let effort = request.field("reasoning_effort").as_str().map(|effort| Thinking::Enabled(effort != "none"));
+        let thinking = match effort {
+            Some(_) => effort.filter(|_| server.wire != Wire::OpenAi),
+            None => request.thinking.or(self.config.thinking),
+        };
         let prefill =
             request.prefill.as_deref().filter(|text| !text.is_empty() && info.prefill && takes(Feature::Prefill));
         // A reply that has already begun cannot think first.
-        let thinking = prefill.map(|_| Thinking::Enabled(false)).or(request.thinking).or(self.config.thinking);
-        let echoed = known.reasoning_field.filter(|_| server.name == GENERIC.name);
+        let thinking = prefill.map(|_| Thinking::Enabled(false)).or(thinking);
+        let echoed = known.reasoning_field.or(relayed.then_some(REASONING[0])).filter(|_| server.name == GENERIC.name);
         let reasoning_fields = server.reasoning_fields.iter().copied().chain(echoed);
         Plan {
             server,
             model,
+            request,
+            verbatim,
             system,
             turns,
             tools: request.offered().filter(|_| native_tools).collect(),
-            must_call: request.must_call.as_ref().filter(|_| prefill.is_none() && takes(Feature::Schemas)),
+            must_call: request
+                .must_call
+                .as_ref()
+                .filter(|_| prefill.is_none() && !left_to_server && takes(Feature::Schemas)),
             prefill,
             stop: &request.stop,
-            temperature: request.temperature.or(self.config.temperature).filter(|_| takes(Feature::Temperature)),
+            temperature: request
+                .temperature
+                .or(self.config.temperature)
+                .filter(|_| takes(Feature::Temperature) || relayed && request.temperature.is_some()),
             cap,
             cap_field: if takes(Feature::MaxTokens) { server.cap_field } else { "max_completion_tokens" },
             thinking: thinking.filter(|_| takes(Feature::Thinking)),
@@ -263,7 +321,7 @@ impl Backend {
     async fn attempt(
         &self,
         request: &Request,
-        body: &Value,
+        body: Value,
         known: &Learnt,
         draft: &mut Draft<'_>,
         on: &mut (dyn FnMut(Delta) + Send),
@@ -312,14 +370,18 @@ impl Backend {
         }
     }
 
-    async fn send(&self, request: &Request, body: &Value, hosted: bool) -> Result<Response, Failure> {
+    async fn send(&self, request: &Request, body: Value, hosted: bool) -> Result<Response, Failure> {
         let address = &self.endpoint.address;
         let path = match self.server.wire {
             Wire::OpenAi => format!("{}/chat/completions", address.api),
             Wire::Ollama => format!("{}/api/chat", address.root()),
             Wire::Anthropic => format!("{}/messages", address.api),
         };
-        let mut post = self.endpoint.request(Method::POST, &path).json(body);
+        // A new connection would be much of the time that relaying adds.
+        let lasts = request.relayed.is_some() && self.server.name != LLAMA_CPP.name;
+        let open = if lasts { Endpoint::lasting } else { Endpoint::request };
+        let mut post = open(&self.endpoint, Method::POST, &path).json(&body);
+        drop(body);
         if let Some(caller) = request.caller.as_ref().filter(|_| !hosted) {
             for (name, text) in
                 [("X-Agent-Role", &caller.role), ("X-Agent-Task", &caller.task), ("X-Agent-Id", &caller.id)]

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
-use reqwest::{Method, RequestBuilder, header};
+use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
@@ -153,8 +153,11 @@ impl Survey {
             schemas: server.schemas,
             prefill: server.prefill,
             parameters: count(&entry["meta"]["n_params"]),
-            hosted: address.key_variable.is_some() || server.name == GENERIC.name && address.is_public(),
             embedder: listed.iter().filter_map(|model| model["id"].as_str()).find(|name| embeds(name)).map(Into::into),
+            hosted: config
+                .hosted
+                .unwrap_or(address.key_variable.is_some() || server.name == GENERIC.name && address.is_public()),
+            vision: true,
             model,
         };
         match server.name {
@@ -173,12 +176,12 @@ impl Survey {
         info.slots = config.slots.or(info.slots);
         info.cache_tokens = config.cache_tokens.or(info.cache_tokens);
         info.native_tools = config.native_function_calling.unwrap_or(info.native_tools);
-        Ok(Backend::new(self.endpoint, server, info, config))
+        let listed = listed.iter().filter_map(|model| model["id"].as_str().map(String::from)).collect();
+        Ok(Backend::new(self.endpoint, server, info, listed, config))
     }
 
     fn probe(&self, request: RequestBuilder) -> Probe {
-        // A server with one thread would otherwise wait on this connection instead of taking the next.
-        let request = request.timeout(self.timeout).header(header::CONNECTION, "close");
+        let request = request.timeout(self.timeout);
         Probe(AbortOnDropHandle::new(tokio::spawn(async move {
             let response = request.send().await?;
             Ok((response.status().as_u16(), read_whole(response).await?))
@@ -250,6 +253,7 @@ impl Survey {
         info.window = count(&props["default_generation_settings"]["n_ctx"]).unwrap_or(info.window);
         let caps = &props["chat_template_caps"];
         info.native_tools = caps["supports_tools"] != false && caps["supports_tool_calls"] != false;
+        info.vision = props["modalities"]["vision"] != false;
         let Some(slots) = count(&props["total_slots"]) else { return };
         // No route says whether the slots share one buffer. They do when `-np` is left out, which makes four of
         // them, each with the whole context. A wrong guess of "separate" is corrected by the first `CacheFull`.
@@ -283,7 +287,8 @@ impl Survey {
         let wanted = config.context_length.or(chosen).unwrap_or(OLLAMA.window.max(loaded.unwrap_or(0)));
         info.window = wanted.min(trained.unwrap_or(u64::MAX));
         info.parameters = count(&facts["general.parameter_count"]);
-        info.native_tools = shown["capabilities"].as_array().is_none_or(|can| can.contains(&json!("tools")));
+        let can = |what| shown["capabilities"].as_array().is_none_or(|can| can.contains(&json!(what)));
+        (info.native_tools, info.vision) = (can("tools"), can("vision"));
         Ok(())
     }
 }

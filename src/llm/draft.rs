@@ -6,6 +6,7 @@ use std::ops::ControlFlow;
 use serde_json::Value;
 
 use super::error::{Complaint, Error, ErrorKind};
+use super::relay::Extras;
 use super::repetition::Watch;
 use super::request::{Request, estimate_reply};
 use super::stream::{MAX_BYTES, too_long};
@@ -46,6 +47,8 @@ pub(super) struct Draft<'a> {
     pub deltas: Vec<Delta>,
     pub reasoning_field: Option<&'static str>,
     pub finish: Option<Finish>,
+    /// Gathered only for a relayed request.
+    pub extras: Option<Extras>,
 }
 
 impl<'a> Draft<'a> {
@@ -63,6 +66,7 @@ impl<'a> Draft<'a> {
             deltas: Vec::new(),
             reasoning_field: None,
             finish: None,
+            extras: request.relayed.as_ref().map(|_| Extras::default()),
         }
     }
 
@@ -161,6 +165,9 @@ impl<'a> Draft<'a> {
                 let message = format!("The server gave up on the reply ({reason}). Check its log, and try again.");
                 return Err(Error::new(ErrorKind::Interrupted, message));
             }
+            "content_filter" | "refusal" if let Some(extras) = &mut self.extras => {
+                (extras.filtered, self.finish) = (true, Some(Finish::Stop));
+            }
             "content_filter" | "refusal" => {
                 let message = "The provider's filter stopped the reply. Reword the task, or use another backend.";
                 return Err(Error::new(ErrorKind::Fatal, message));
@@ -202,7 +209,7 @@ impl<'a> Draft<'a> {
         Ok(ControlFlow::Continue(()))
     }
 
-    pub fn into_reply(mut self, on: &mut dyn FnMut(Delta)) -> Reply {
+    pub fn into_reply(mut self, on: &mut dyn FnMut(Delta)) -> (Reply, Extras) {
         self.settle_prefill();
         let (request, finish) = (self.request, self.finish.unwrap_or_default());
         let mut said = self.scanner.finish(&mut self.deltas);
@@ -260,8 +267,7 @@ impl<'a> Draft<'a> {
             match outcome {
                 Ok(mut call) => {
                     while call.id.is_empty() || !ids.insert(call.id.clone()) {
-                        // The one form that Mistral's templates accept.
-                        call.id = std::iter::repeat_with(fastrand::alphanumeric).take(9).collect();
+                        call.id = call_id();
                     }
                     reply.calls.push(call);
                 }
@@ -274,6 +280,16 @@ impl<'a> Draft<'a> {
         if reply.usage.completion == 0 {
             reply.usage.completion = estimate_reply(&reply).max(self.bytes as u64 / 4);
         }
-        reply
+        let mut extras = self.extras.unwrap_or_default();
+        if request.relayed.is_some() && reply.broken_call.is_some() && finish != Finish::Repeating {
+            let id = |id: String| if id.is_empty() { call_id() } else { id };
+            extras.calls = self.calls.into_iter().map(|call| [id(call.id), call.name, call.arguments]).collect();
+        }
+        (reply, extras)
     }
+}
+
+/// An id in the one form that Mistral's templates accept.
+fn call_id() -> String {
+    std::iter::repeat_with(fastrand::alphanumeric).take(9).collect()
 }

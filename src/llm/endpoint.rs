@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderValue};
+use reqwest::header::{AUTHORIZATION, CONNECTION, HeaderMap, HeaderValue};
 use reqwest::redirect::Policy;
 use reqwest::{Client, Method, RequestBuilder};
 use url::{Host, Url};
@@ -145,10 +145,6 @@ impl Endpoint {
             .connect_timeout(CONNECT_TIMEOUT)
             // Servers close idle connections after five seconds, and a request that races the close is lost.
             .pool_idle_timeout(Duration::from_secs(4));
-        if address.url.scheme() == "http" {
-            // llama-server closes a connection after an error without saying so, and without TLS a new one is cheap.
-            builder = builder.pool_max_idle_per_host(0);
-        }
         if address.is_loopback() {
             builder = builder.no_proxy();
         }
@@ -164,6 +160,13 @@ impl Endpoint {
     }
 
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        let request = self.lasting(method, path);
+        // llama-server closes a connection after an error without saying so, and without TLS a new one is cheap.
+        if self.address.url.scheme() == "http" { request.header(CONNECTION, "close") } else { request }
+    }
+
+    /// A request whose connection is kept for the next.
+    pub fn lasting(&self, method: Method, path: &str) -> RequestBuilder {
         let mut url = self.address.url.clone();
         url.set_path(path);
         self.client.request(method, url)

@@ -14,6 +14,8 @@ pub struct Error {
     pub kind: ErrorKind,
     /// What happened and what to do next. Holds no credentials.
     pub message: String,
+    /// The HTTP status, if the server answered with one.
+    pub status: Option<u16>,
 }
 
 /// The kinds of failure.
@@ -52,7 +54,7 @@ pub enum ErrorKind {
 
 impl Error {
     pub(super) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        Self { kind, message: message.into(), status: None }
     }
 }
 
@@ -192,7 +194,8 @@ impl Complaint {
         let said: String = scrub(&self.message).chars().take(600).map(printable).collect();
         let (kind, said) = (self.kind(), said.trim().trim_end_matches('.'));
         let status = if self.status == 200 { "with an error".into() } else { self.status.to_string() };
-        Error::new(kind, format!("{server} answered {status}: {said}. {}", kind.advice()))
+        let message = format!("{server} answered {status}: {said}. {}", kind.advice());
+        Error { kind, message, status: Some(self.status) }
     }
 }
 

@@ -8,8 +8,10 @@ mod draft;
 mod endpoint;
 mod error;
 mod history;
+mod relay;
 mod repetition;
 mod request;
+mod scrub;
 mod servers;
 mod stream;
 #[cfg(test)]
@@ -21,4 +23,6 @@ pub use backend::{Backend, Info};
 pub use discover::USUAL_ADDRESSES;
 pub use endpoint::http_client;
 pub use error::{Error, ErrorKind};
+pub use relay::{Extras, Relayed, words};
 pub use request::{Caller, HiddenTools, Request, estimate_tokens};
+pub use wire::{items, text as string};

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
+use super::relay::Relayed;
 use crate::config::Thinking;
 use crate::protocol::{Message, Reply, ToolSpec};
 
@@ -41,6 +42,8 @@ pub struct Request {
     pub caller: Option<Caller>,
     /// The prompt's size, if the caller knows better than [`Request::estimate`].
     pub prompt_tokens: Option<u64>,
+    /// Set when it comes from another program.
+    pub relayed: Option<Relayed>,
 }
 
 /// Tools whose schemas are made only once a reply calls something that was not on offer.

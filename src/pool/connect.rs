@@ -9,6 +9,7 @@ use futures_util::future::join_all;
 
 use super::engine::{self, Primer, Progress, Server};
 use super::members::{Duty, Member};
+use super::route::Candidate;
 use super::{Dial, Pool};
 use crate::config::{BackendSettings, Config, Mode, Secret, Style};
 use crate::llm::{self, Backend, ErrorKind, Info};
@@ -40,7 +41,7 @@ pub(super) async fn life(pool: Pool) -> Result<()> {
 async fn fill(pool: &Pool) -> Result<Option<String>> {
     let (mut missing, mut server) = (seats(&pool.project.config), None);
     // Unless the first backend is known to be hosted, the work is taken to be private.
-    let mut private = true;
+    let mut private = !pool.project.config.route_to_hosted;
     for round in 0.. {
         let (mut joined, mut errors) = (Vec::new(), Vec::new());
         let tries = join_all(missing.iter().map(|seat| connect(pool, &seat.config))).await;
@@ -90,6 +91,8 @@ fn seats(config: &Config) -> Vec<Seat> {
         context_length: entry.context_length.map(NonZero::get),
         slots: entry.slots.map(NonZero::get),
         cache_tokens: entry.cache_tokens.map(NonZero::get),
+        hosted: entry.hosted,
+        skill: entry.skill,
         ..config.clone()
     };
     let mut entries: Vec<_> = config.backends.iter().map(|entry| (listed(entry), entry.fallback)).collect();
@@ -108,7 +111,8 @@ impl Seat {
             false => Duty::Regular,
         };
         let (firm, primer) = (self.config.cache_tokens.is_some(), server.map(Primer::new));
-        Member { index: self.index, backend, duty, firm, primer, rests: Mutex::new(Instant::now()) }
+        let candidate = Candidate::of(backend.info(), self.config.skill);
+        Member { index: self.index, backend, candidate, duty, firm, primer, rests: Mutex::new((Instant::now(), false)) }
     }
 }
 

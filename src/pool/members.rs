@@ -5,7 +5,11 @@ use std::time::{Duration, Instant};
 
 use super::admission::{Cache, Limits};
 use super::engine::Primer;
-use crate::llm::Backend;
+use super::route::Candidate;
+use crate::llm::{Backend, Error, ErrorKind};
+
+/// The longest rest, whatever a server asks for.
+const DAY: Duration = Duration::from_secs(86_400);
 
 /// The work that a backend takes besides requests for its model by name.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -22,13 +26,14 @@ pub(super) struct Member {
     /// Its place in the configuration.
     pub index: usize,
     pub backend: Backend,
+    pub candidate: Candidate,
     pub duty: Duty,
     /// Whether the user set the size of its cache.
     pub firm: bool,
     /// Only foxden's own server has one.
     pub primer: Option<Primer>,
-    /// Until when it is avoided, after a failure.
-    pub rests: Mutex<Instant>,
+    /// Until when it is avoided, after a failure, and whether it asked for that itself.
+    pub rests: Mutex<(Instant, bool)>,
 }
 
 impl Member {
@@ -46,12 +51,27 @@ impl Member {
         Limits { slots: info.slots, tokens, firm: self.firm, cache }
     }
 
-    pub fn rest(&self, time: Duration) {
-        *self.rests.lock().unwrap_or_else(PoisonError::into_inner) = Instant::now() + time;
+    pub fn rest(&self, time: Duration, asked: bool) {
+        *self.rests.lock().unwrap_or_else(PoisonError::into_inner) = (Instant::now() + time.min(DAY), asked);
     }
 
     pub fn is_well(&self) -> bool {
-        *self.rests.lock().unwrap_or_else(PoisonError::into_inner) <= Instant::now()
+        self.rests.lock().unwrap_or_else(PoisonError::into_inner).0 <= Instant::now()
+    }
+
+    /// Drops the `members` that asked to be left alone for longer than `patience`. It is an error if that is all.
+    pub fn open_to_requests(members: &mut Vec<Arc<Self>>, patience: Duration) -> Result<(), Error> {
+        let ban = |member: &Arc<Self>| match *member.rests.lock().unwrap_or_else(PoisonError::into_inner) {
+            (until, true) => until.saturating_duration_since(Instant::now()),
+            _ => Duration::ZERO,
+        };
+        if let Some(shortest) = members.iter().map(ban).min().filter(|shortest| *shortest > patience) {
+            let message = format!("The backend is cooling down after a rate limit. Try again in {shortest:.0?}.");
+            return Err(Error { kind: ErrorKind::RateLimit { after: Some(shortest) }, message, status: None });
+        }
+        let soonest = members.iter().min_by_key(|member| ban(member)).map(|member| member.index);
+        members.retain(|member| Some(member.index) == soonest || ban(member) <= patience);
+        Ok(())
     }
 }
 
@@ -59,16 +79,33 @@ impl Member {
 pub(super) struct Members(pub Vec<Arc<Member>>);
 
 impl Members {
-    /// Those that serve `model`, else the regular ones, else the fallbacks. If none of them is well, all get a try.
+    /// Those that serve or list `model`, else the regular ones, else the fallbacks. If none of them is well, all get a try.
     pub fn choices(&self, model: Option<&str>) -> Vec<Arc<Member>> {
-        let serves = |member: &Member| model.is_some_and(|model| member.backend.info().model == model);
+        let serves = |member: &Member| model == Some(&member.candidate.model);
+        let lists = |member: &Member| member.backend.listed.iter().any(|name| model == Some(name));
         let open = |member: &Member| member.duty != Duty::Named;
-        let rules: [&dyn Fn(&Member) -> bool; 3] = [&|member| serves(member) && open(member), &serves, &open];
+        let rules: [&dyn Fn(&Member) -> bool; 4] = [
+            &|member| serves(member) && open(member),
+            &serves,
+            &|member| lists(member) && !member.candidate.hosted,
+            &open,
+        ];
         let rule = rules.into_iter().find(|rule| self.0.iter().any(|member| rule(member))).unwrap_or(&open);
         let allowed = self.0.iter().filter(|member| rule(member));
         let tier = |member: &Member| if member.is_well() { u8::from(member.duty != Duty::Regular) } else { 2 };
         let tiers: Vec<_> = allowed.map(|member| (tier(member), member)).collect();
         let best = tiers.iter().map(|(tier, _)| *tier).min();
         tiers.into_iter().filter(|(tier, _)| Some(*tier) == best).map(|(_, member)| member.clone()).collect()
+    }
+
+    /// The models of those that are not among `choices`, each with the reason.
+    pub fn left_out(&self, choices: &[Arc<Member>]) -> Vec<(String, String)> {
+        let why = |member: &Member| match member.duty {
+            Duty::Named => "it is hosted and `route_to_hosted` is not set",
+            _ if !member.is_well() => "it is cooling down",
+            _ => "it is a fallback",
+        };
+        let others = self.0.iter().filter(|member| choices.iter().all(|choice| choice.index != member.index));
+        others.map(|member| (member.candidate.model.clone(), why(member).into())).collect()
     }
 }

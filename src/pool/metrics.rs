@@ -73,8 +73,7 @@ impl Metrics {
 }
 
 fn labels(backend: &str, model: &str) -> Labels {
-    let plain = |text: &str| text.replace(['"', '\\', '\n'], "_");
-    vec![("backend", plain(backend)), ("model", plain(model))]
+    vec![("backend", backend.into()), ("model", model.into())]
 }
 
 impl Pool {

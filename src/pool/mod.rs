@@ -2,12 +2,15 @@
 
 mod actor;
 mod admission;
+mod alone;
 mod connect;
 pub mod engine;
 mod lease;
 mod members;
 pub mod metrics;
+mod quality;
 mod raw;
+pub mod route;
 #[cfg(test)]
 mod tests;
 
@@ -15,14 +18,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use actor::PoolActor;
-pub use lease::Lease;
-use members::{Member, Members};
+pub use lease::{Answer, Lease, Listener};
+use members::{Duty, Member, Members};
 pub use metrics::Gauges;
 use tokio::sync::watch;
 
 use crate::config::Project;
 use crate::journal::Journal;
-use crate::llm::Info;
+use crate::llm::{Info, Request};
 use crate::protocol::{Event, Halt, Verdict};
 use crate::supervise::Link;
 
@@ -38,6 +41,8 @@ pub struct Pool {
     metrics: Arc<metrics::Metrics>,
     /// The agents whose requests wait for their turn.
     queued: Arc<dashmap::DashSet<String>>,
+    /// What routing has learnt.
+    pub ledger: Arc<route::Ledger>,
     project: Arc<Project>,
     journal: Journal,
 }
@@ -61,6 +66,7 @@ impl Pool {
             loads: watch::Sender::default(),
             metrics: Arc::default(),
             queued: Arc::default(),
+            ledger: Arc::new(route::Ledger::of(&project.dirs)),
             project,
             journal,
         }
@@ -108,6 +114,38 @@ impl Pool {
                 return info;
             }
         }
+    }
+
+    /// Every model that can be asked for by name now: each backend's own, and the others that a local one lists.
+    pub fn models(&self) -> Vec<Info> {
+        let members = self.members.borrow();
+        let mut models: Vec<_> = members.0.iter().map(|member| member.backend.info()).collect();
+        for member in members.0.iter().filter(|member| !member.candidate.hosted) {
+            models
+                .extend(member.backend.listed.iter().map(|name| Info { model: name.clone(), ..member.backend.info() }));
+        }
+        let mut names = std::collections::HashSet::new();
+        models.retain(|info| names.insert(info.model.clone()));
+        models
+    }
+
+    /// Shows `text` to the user.
+    pub fn say(&self, text: String) {
+        self.journal.show(Event::Note { text });
+    }
+
+    /// Whether there are several models to route between.
+    fn has_choice(&self) -> bool {
+        let members = self.members.borrow();
+        let mut models =
+            members.0.iter().filter(|member| member.duty != Duty::Named).map(|member| &member.candidate.model);
+        models.next().is_some_and(|first| models.any(|model| model != first))
+    }
+
+    /// Whether `request` could go to a model that is not among the `spent`.
+    fn has_other(&self, request: &Request, spent: &[String]) -> bool {
+        let choices = self.members.borrow().choices(None);
+        request.model.is_none() && choices.iter().any(|member| !spent.contains(&member.candidate.model))
     }
 
     /// The backends that a request for `model` may go to, once there are any.

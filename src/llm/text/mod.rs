@@ -48,6 +48,8 @@ enum Within {
 pub(super) struct Scanner<'a> {
     request: &'a Request,
     has_tools: bool,
+    /// Whether the text is left as it is, since another program asked for it and expects no calls.
+    untouched: bool,
     input: String,
     at: usize,
     within: Within,
@@ -73,6 +75,7 @@ impl<'a> Scanner<'a> {
         Self {
             request,
             has_tools: request.known().next().is_some(),
+            untouched: request.relayed.is_some() && request.known().next().is_none(),
             input: String::new(),
             at: 0,
             within: Within::Prose,
@@ -117,7 +120,11 @@ impl<'a> Scanner<'a> {
             self.said.calls.extend(self.doubt.map(|why| Err(why.into())));
         }
         self.said.thinking = matches!(self.within, Within::Thought(_));
-        if self.blank || !self.said.calls.is_empty() || !self.said.reasoning.is_empty() {
+        let unread = !self.said.calls.is_empty() && self.said.calls.iter().all(Result::is_err);
+        if self.untouched || unread && self.request.relayed.is_some() {
+            // Another program may make something of a call that cannot be read here.
+            self.said.text = self.input;
+        } else if self.blank || !self.said.calls.is_empty() || !self.said.reasoning.is_empty() {
             self.said.text = self.said.text.trim_start_matches(['\r', '\n']).trim_end().into();
         }
         self.said
@@ -133,7 +140,7 @@ impl<'a> Scanner<'a> {
                 Within::Code(_) => "`\n".contains(first),
                 Within::Fence(mark, _) => first == mark,
             };
-            if !special {
+            if !special || self.untouched {
                 self.keep(&rest[..first.len_utf8()], deltas);
             } else if !ended && rest.len() < LOOKAHEAD + 4 {
                 break;
@@ -257,7 +264,7 @@ impl<'a> Scanner<'a> {
         match (deltas.last_mut(), thinking) {
             (Some(Delta::Reasoning(text)), true) | (Some(Delta::Text(text)), false) => *text += piece,
             (_, true) => deltas.push(Delta::Reasoning(piece.into())),
-            _ if self.blank && piece == "\n" => {}
+            _ if self.blank && piece == "\n" && !self.untouched => {}
             _ => deltas.push(Delta::Text(piece.into())),
         }
     }

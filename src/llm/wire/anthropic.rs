@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Draft, Error, Plan, text};
 use crate::config::Thinking;
+use crate::llm::relay::LINK;
 use crate::protocol::{Message, Reasoning};
 
 /// Marks a signature as the payload of a `redacted_thinking` block.
@@ -36,6 +37,10 @@ pub(super) fn body(plan: &Plan) -> Value {
         "stop_sequences": plan.stop,
         "stream": true,
     });
+    let field = |name| plan.request.field(name);
+    let format = field("response_format").pointer("/json_schema/schema");
+    body["output_config"] =
+        json!(format.map(|schema| json!({ "format": { "type": "json_schema", "schema": schema } })));
     let half = plan.cap.unwrap_or(0) / 2;
     let budget = match plan.thinking {
         Some(Thinking::Enabled(true)) => half,
@@ -46,9 +51,14 @@ pub(super) fn body(plan: &Plan) -> Value {
     if budget >= SMALLEST_BUDGET {
         body["thinking"] = json!({ "type": "enabled", "budget_tokens": budget });
     } else {
-        let forced = plan.must_call.filter(|_| !plan.tools.is_empty());
-        body["tool_choice"] = json!(forced.map(|tool| json!({ "type": "tool", "name": tool.name })));
+        let named = plan.must_call.map(|tool| json!({ "type": "tool", "name": tool.name }));
+        let mut choice = named.or_else(|| (field("tool_choice") == "required").then(|| json!({ "type": "any" })));
+        if field("parallel_tool_calls") == false {
+            choice.get_or_insert_with(|| json!({ "type": "auto" }))["disable_parallel_tool_use"] = true.into();
+        }
+        body["tool_choice"] = json!(choice.filter(|_| !plan.tools.is_empty()));
         body["temperature"] = json!(plan.temperature);
+        ["top_p", "top_k"].into_iter().for_each(|name| body[name] = field(name).clone());
     }
     body
 }
@@ -59,9 +69,11 @@ fn blocks(turn: &Message) -> Vec<Value> {
     let safe = |id: &str| id.replace(|c: char| !c.is_ascii_alphanumeric() && c != '_', "-");
     match turn {
         Message::User { text, images } => {
-            let images = images.iter().map(|image| {
-                json!({ "type": "image", "source": { "type": "base64", "media_type": image.media_type, "data": image.base64 } })
+            let sources = images.iter().map(|image| match &*image.media_type {
+                LINK => json!({ "type": "url", "url": image.url() }),
+                media_type => json!({ "type": "base64", "media_type": media_type, "data": image.base64 }),
             });
+            let images = sources.map(|source| json!({ "type": "image", "source": source }));
             prose(text).into_iter().chain(images).collect()
         }
         Message::Assistant(reply) => {

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::draft::Draft;
 use super::error::Error;
+use super::request::Request;
 use super::servers::Server;
 use crate::config::Thinking;
 use crate::protocol::{Message, Reply, ToolSpec};
@@ -33,6 +34,9 @@ impl Wire {
 pub(super) struct Plan<'a> {
     pub server: &'static Server,
     pub model: &'a str,
+    pub request: &'a Request,
+    /// Whether a relayed request's own messages and tools go in place of `system`, `turns` and `tools`.
+    pub verbatim: bool,
     pub system: String,
     pub turns: Vec<Message>,
     pub tools: Vec<&'a ToolSpec>,
@@ -63,7 +67,9 @@ impl Plan<'_> {
         };
         for fields in [self.server.always, thinking] {
             let fields: serde_json::Map<_, _> = serde_json::from_str(fields).expect("the table of servers holds JSON");
-            fields.into_iter().for_each(|(name, value)| body[name] = value);
+            for (name, value) in fields {
+                body.as_object_mut().map(|body| body.entry(name).or_insert(value));
+            }
         }
         if let (Some(Thinking::Capped(tokens)), Some(field)) = (self.thinking, self.server.budget_field) {
             body[field] = tokens.into();
@@ -78,16 +84,26 @@ impl Plan<'_> {
         system.into_iter().chain(self.turns.iter().map(turn).map(without_blanks)).chain(prefill).collect()
     }
 
+    /// The fields of a relayed request, but for those named in `except`.
+    fn fields(&self, except: &'static [&str]) -> impl Iterator<Item = (&String, &Value)> {
+        let fields = self.request.relayed.iter().flat_map(|relayed| &relayed.fields);
+        fields.filter(move |(name, _)| !["messages", "tools"].iter().chain(except).any(|other| other == name))
+    }
+
     fn functions(&self) -> Vec<Value> {
         self.tools.iter().map(|tool| json!({ "type": "function", "function": tool })).collect()
+    }
+
+    /// DeepSeek wants reasoning with every call, even one that another model made without thinking.
+    fn must_think(&self, has_calls: bool) -> bool {
+        has_calls && self.server.name == "DeepSeek"
     }
 
     fn assistant(&self, reply: &Reply, calls: Vec<Value>) -> Value {
         let mut message = json!({ "role": "assistant", "content": reply.text });
         message["tool_calls"] = calls.into();
         let reasoning: String = reply.reasoning.iter().map(|block| block.text.as_str()).collect();
-        // DeepSeek wants the field with every call, even one that another model made without thinking.
-        if !reasoning.is_empty() || !reply.calls.is_empty() && self.server.name == "DeepSeek" {
+        if !reasoning.is_empty() || self.must_think(!reply.calls.is_empty()) {
             self.reasoning_fields.iter().for_each(|field| message[field] = json!(reasoning));
         }
         message
@@ -103,11 +119,11 @@ fn without_blanks(mut object: Value) -> Value {
 }
 
 /// The elements of what should be a list.
-pub(super) fn items(list: &Value) -> impl Iterator<Item = &Value> {
+pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 
 /// What should be a string.
-fn text(value: &Value) -> &str {
+pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }

@@ -5,6 +5,17 @@ use serde_json::{Value, json};
 use super::{Draft, Error, Plan, items, text, without_blanks};
 use crate::protocol::Message;
 
+/// The fields of a relayed request that are no sampling options.
+const NO_OPTIONS: &[&str] = &[
+    "tool_choice",
+    "parallel_tool_calls",
+    "response_format",
+    "reasoning_effort",
+    "keep_alive",
+    "logprobs",
+    "top_logprobs",
+];
+
 pub(super) fn body(plan: &Plan) -> Value {
     // Results follow their calls in order.
     let mut calls =
@@ -23,13 +34,20 @@ pub(super) fn body(plan: &Plan) -> Value {
             json!({ "role": "tool", "content": text, "tool_call_id": id, "tool_name": calls.next().map(|call| &call.name) })
         }
     });
-    let options =
+    let mut options =
         json!({ "num_ctx": plan.window, "num_predict": plan.cap, "temperature": plan.temperature, "stop": plan.stop });
+    plan.fields(NO_OPTIONS).for_each(|(name, value)| options[name] = value.clone());
+    let field = |name| plan.request.field(name);
+    let any_json = (field("response_format")["type"] == "json_object").then(|| json!("json"));
+    let format = field("response_format").pointer("/json_schema/schema").or(any_json.as_ref());
     json!({
         "model": plan.model,
         "messages": messages,
         "tools": plan.functions(),
-        "format": plan.must_call.map(|tool| &tool.parameters),
+        "format": plan.must_call.map(|tool| &tool.parameters).or(format),
+        "keep_alive": field("keep_alive"),
+        "logprobs": field("logprobs"),
+        "top_logprobs": field("top_logprobs"),
         "stream": true,
         "options": without_blanks(options),
     })
@@ -42,6 +60,7 @@ pub(super) fn read(event: &Value, draft: &mut Draft) -> Result<(), Error> {
     for call in items(&message["tool_calls"]) {
         draft.call(text(&call["id"]), None, text(&call["function"]["name"]), &call["function"]["arguments"]);
     }
+    draft.extras.iter_mut().for_each(|extras| extras.logprobs.extend(items(&event["logprobs"]).cloned()));
     draft.count(event["prompt_eval_count"].as_u64(), None, event["eval_count"].as_u64());
     if event["done"] == true { draft.end(event["done_reason"].as_str().unwrap_or("stop")) } else { Ok(()) }
 }

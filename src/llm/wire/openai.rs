@@ -3,7 +3,12 @@
 use serde_json::{Value, json};
 
 use super::{Draft, Error, Plan, items, text};
+use crate::llm::relay::REASONING;
 use crate::protocol::{Delta, Message};
+
+/// What an Ollama client may say of how to load a model, which means nothing to other servers.
+const LOADING: &[&str] =
+    &["keep_alive", "num_ctx", "num_batch", "num_gpu", "num_keep", "num_thread", "main_gpu", "use_mmap"];
 
 pub(super) fn body(plan: &Plan) -> Value {
     let mut body = json!({
@@ -18,8 +23,19 @@ pub(super) fn body(plan: &Plan) -> Value {
         plan.cap_field: plan.cap,
     });
     // `json!` would copy the whole history.
-    body["messages"] = plan.messages(|turn| message(plan, turn)).into();
-    body["tools"] = plan.functions().into();
+    (body["messages"], body["tools"]) = match plan.verbatim {
+        true => (
+            items(plan.request.field("messages")).map(|it| verbatim(plan, it)).collect(),
+            plan.request.field("tools").clone(),
+        ),
+        false => (plan.messages(|turn| message(plan, turn)).into(), plan.functions().into()),
+    };
+    let has_tools = items(&body["tools"]).next().is_some();
+    for (name, value) in plan.fields(LOADING) {
+        if has_tools || !matches!(name.as_str(), "tool_choice" | "parallel_tool_calls") {
+            body[name] = value.clone();
+        }
+    }
     if let Some(tool) = plan.must_call {
         // The tools stay in the request either way, or the cached prefix would be lost.
         let choice = if plan.server.schemas {
@@ -29,19 +45,27 @@ pub(super) fn body(plan: &Plan) -> Value {
         } else {
             json!({ "type": "function", "function": { "name": tool.name } })
         };
-        body["tool_choice"] = if plan.tools.is_empty() { Value::Null } else { choice };
+        body["tool_choice"] = if has_tools { choice } else { Value::Null };
     }
     body
+}
+
+/// Another program's message, with its reasoning under this server's name for that.
+fn verbatim(plan: &Plan, message: &Value) -> Value {
+    let mut message = message.clone();
+    let thoughts = REASONING.map(|name| message.as_object_mut().and_then(|fields| fields.shift_remove(name)));
+    let thought = thoughts.into_iter().flatten().find(Value::is_string);
+    if let Some(thought) = thought.or_else(|| plan.must_think(message["tool_calls"].is_array()).then(|| "".into())) {
+        plan.reasoning_fields.iter().for_each(|field| message[field] = thought.clone());
+    }
+    message
 }
 
 fn message(plan: &Plan, turn: &Message) -> Value {
     match turn {
         Message::User { text, images } if images.is_empty() => json!({ "role": "user", "content": text }),
         Message::User { text, images } => {
-            let images = images.iter().map(|image| {
-                let url = format!("data:{};base64,{}", image.media_type, image.base64);
-                json!({ "type": "image_url", "image_url": { "url": url } })
-            });
+            let images = images.iter().map(|image| json!({ "type": "image_url", "image_url": { "url": image.url() } }));
             let parts: Vec<_> = [json!({ "type": "text", "text": text })].into_iter().chain(images).collect();
             json!({ "role": "user", "content": parts })
         }
@@ -60,13 +84,20 @@ pub(super) fn read(event: &Value, draft: &mut Draft) -> Result<(), Error> {
     let choice = &event["choices"][0];
     // A server that ignores `stream` sends the whole message instead.
     let delta = choice.get("delta").unwrap_or(&choice["message"]);
-    if let Some(field) = ["reasoning_content", "reasoning"].into_iter().find(|field| !text(&delta[field]).is_empty()) {
+    if let Some(field) = REASONING.into_iter().find(|field| !text(&delta[field]).is_empty()) {
         draft.reasoning_field = Some(field);
         draft.think(text(&delta[field]));
     }
     draft.write(text(&delta["content"]));
     items(&delta["content"]).for_each(|part| draft.write(text(&part["text"])));
-    draft.write(text(&delta["refusal"]));
+    match &mut draft.extras {
+        Some(extras) => {
+            extras.refusal += text(&delta["refusal"]);
+            extras.logprobs.extend(items(&choice["logprobs"]["content"]).cloned());
+            extras.usage.extend(event["usage"].as_object().cloned().unwrap_or_default());
+        }
+        None => draft.write(text(&delta["refusal"])),
+    }
     for (position, call) in items(&delta["tool_calls"]).enumerate() {
         let index = call["index"].as_u64().or(choice.get("message").map(|_| position as u64));
         draft.call(text(&call["id"]), index, text(&call["function"]["name"]), &call["function"]["arguments"]);

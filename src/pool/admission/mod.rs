@@ -9,7 +9,7 @@ mod governor;
 mod habits;
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use capacity::Capacity;
@@ -283,8 +283,8 @@ impl Admission {
 
     fn start(&mut self, id: u64, now: Duration) -> Option<Grant> {
         let me = &self.conversations[&id];
-        let free = |slot: &usize| self.residents().all(|(other, c)| *other == id || c.slot != *slot);
-        let slot = [me.slot].into_iter().chain(0..).find(free)?;
+        let taken: BTreeSet<_> = self.residents().filter(|(other, _)| **other != id).map(|(_, c)| c.slot).collect();
+        let slot = [me.slot].into_iter().chain(0..).find(|slot| !taken.contains(slot))?;
         let depth = self.depth(me);
         self.admitted += 1;
         let me = self.conversations.get_mut(&id)?;
