@@ -17,6 +17,8 @@ export PATH=$tools/venv/bin:$tools/ollama/bin:$PATH:$cache/llama.cpp/bin:$tools/
 # Others' clients and servers, for the protocols.
 npm_install "$tools/everything" @modelcontextprotocol/server-everything@2026.8.31
 export PATH=$PATH:$tools/everything/node_modules/.bin
+pip_install "$tools/clients" openai==3.77.0 ollama==0.6.5
+export FOXDEN_TEST_CLIENTS=$tools/clients/bin/python
 
 # Language servers.
 npm_install "$tools/lsp" pyright@1.1.414 typescript-language-server@5.1.3 typescript@5.9.3

@@ -136,7 +136,7 @@ pub enum Action {
         #[arg(long, hide = true)]
         stdio: bool,
     },
-    /// Sum up this project's runs
+    /// Sum up this project's runs, and explain routing's last choice
     Status,
     /// Watch a run of another process, or replay one that has ended
     Dashboard(super::look::Dashboard),
@@ -188,6 +188,8 @@ pub enum Action {
     },
     /// Print the settings in force, and where foxden keeps its files
     Config,
+    /// Put the pool between other coding tools and your models, as an OpenAI and Ollama server
+    Serve(super::gateway::Serve),
     /// Check the programs that foxden needs, and its sandbox
     Doctor,
     /// Measure the model server, and say which of its flags to change

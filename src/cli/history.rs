@@ -7,6 +7,7 @@ use serde_json::json;
 
 use crate::config::{Mode, Project};
 use crate::journal::{RunLock, RunRecord, Store};
+use crate::pool::route::Ledger;
 use crate::protocol::{Event, Halt, Usage, Verdict};
 use crate::swarm::history::{self, Undone};
 use crate::ui::{Narrator, Output, headline};
@@ -69,7 +70,11 @@ pub fn status(project: &Project, output: Output) -> Result<()> {
         .row(&json!({"project": root, "runs": runs.len(), "states": states, "steps": steps, "usage": usage}), &text)?;
     let noteworthy =
         runs.iter().rev().enumerate().filter(|(age, record)| *age == 0 || state(project, record) == "running");
-    noteworthy.into_iter().try_for_each(|(_, record)| list(project, record, output))
+    noteworthy.into_iter().try_for_each(|(_, record)| list(project, record, output))?;
+    Ledger::of(&project.dirs).read(|learnt| match learnt.explain() {
+        words if words.is_empty() => Ok(()),
+        words => output.row(&json!({"routing": learnt}), &words),
+    })
 }
 
 pub fn undo(project: &Project, id: Option<&str>, step: usize, force: bool, output: Output) -> Result<()> {

@@ -4,6 +4,7 @@ mod analyze;
 mod args;
 mod chat;
 mod demo;
+mod gateway;
 mod history;
 mod init;
 mod look;
@@ -104,6 +105,7 @@ async fn dispatch(mut args: Args, output: Output) -> Result<u8> {
         Action::Memory { action } => setup::memory(&project, action, output).map(|()| 0),
         Action::Trust { revoke } => setup::trust(&project, revoke, output).map(|()| 0),
         Action::Tools(arguments) => tools::tools(project, arguments, output).await,
+        Action::Serve(serve) => serve.run(project, output).await.map(|()| 0),
         Action::Config => setup::config(&project, output).map(|()| 0),
         Action::Doctor => setup::doctor(&project, output).await,
         Action::LlmDoctor => setup::llm_doctor(project, output).await.map(|()| 0),

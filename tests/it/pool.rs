@@ -23,10 +23,6 @@ fn swarm(den: &Den) -> Ran {
     den.foxden(&["-y", "multi-chat", "-n", "8", "Do the work"])
 }
 
-fn entry(model: &Model, more: &str) -> String {
-    format!("[[backends]]\nendpoint = \"{}\"\n{more}\n", model.url)
-}
-
 fn failure(status: u16, message: &str) -> Reply {
     Reply { error: Some((status, json!({"error": {"message": message}}))), ..done() }
 }
@@ -67,7 +63,7 @@ fn conversations_spread_over_backends_and_stay_where_they_began() {
         })
     });
     let den = Den::repo(&[]);
-    den.configure(&(entry(&models[0], "slots = 2") + &entry(&models[1], "slots = 2")));
+    den.configure(&(models[0].entry("slots = 2") + &models[1].entry("slots = 2")));
     swarm(&den).exits(0);
     assert!(agents(&models[0]).is_disjoint(&agents(&models[1])));
 }
@@ -79,7 +75,7 @@ fn work_fails_over_and_returns_when_the_backend_does() {
     let main = Model::new(move |_| if refusals.fetch_add(1, SeqCst) == 0 { failure(500, "crashed") } else { done() });
     let spare = Model::new(move |_| nap());
     let den = Den::folder(&[]);
-    den.configure(&format!("{}[retry]\nmax_retries = 0\nbase_delay_ms = 15", entry(&spare, "fallback = true")));
+    den.configure(&format!("{}[retry]\nmax_retries = 0\nbase_delay_ms = 15", spare.entry("fallback = true")));
     den.with(&main, &["-y", "run", "Rest"]).exits(0).says("trying another backend");
     assert_eq!(
         [&main, &spare].map(|model| Vec::from_iter(model.requests().iter().map(|r| r.step))),
@@ -94,7 +90,7 @@ fn a_run_goes_on_without_a_backend_that_is_down_and_stops_if_all_are() {
     let socket = tokio::net::TcpSocket::new_v4().unwrap();
     socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
     let down = format!("[[backends]]\nendpoint = \"{}\"\n", socket.local_addr().unwrap());
-    den.configure(&(down.clone() + &entry(&model, "")));
+    den.configure(&(down.clone() + &model.entry("")));
     den.foxden(&["run", "Say done"]).exits(0).says("going on without a backend");
     den.configure(&down);
     den.foxden(&["run", "Say done"]).exits(4);
@@ -104,7 +100,7 @@ fn a_run_goes_on_without_a_backend_that_is_down_and_stops_if_all_are() {
 fn a_role_goes_to_the_backend_with_its_model() {
     let [main, judge] = [(); 2].map(|()| Model::new(|request| team(1, request)));
     let den = Den::repo(&[]);
-    den.configure(&(entry(&main, "") + &entry(&judge, "model = \"wise\"\nfallback = true")));
+    den.configure(&(main.entry("") + &judge.entry("model = \"wise\"\nfallback = true")));
     den.write_home("roles/reviewer.toml", "model = \"wise\"");
     swarm(&den).exits(0);
     assert_eq!(Vec::from_iter(judge.requests().into_iter().map(|request| request.role)), ["reviewer"]);
@@ -121,7 +117,7 @@ fn a_listed_backend_gets_its_own_key_and_no_other() {
         });
         let (den, model) =
             (Den::folder(&[]), Model::with(131_072, Router::new().route("/metrics", metrics), |_| done()));
-        den.configure(&format!("api_key = \"main-secret\"\n{}", entry(&model, setting)));
+        den.configure(&format!("api_key = \"main-secret\"\n{}", model.entry(setting)));
         Ran::from(den.command(&["run", "Say done"]).env("SPARE_KEY", "spare-secret").output().unwrap()).exits(0);
         assert_eq!(*seen.lock().unwrap(), [expected]);
     }
@@ -130,7 +126,7 @@ fn a_listed_backend_gets_its_own_key_and_no_other() {
 #[test]
 fn a_project_needs_trust_to_list_backends() {
     let [main, listed] = [(); 2].map(|()| Model::steps(vec![]));
-    let den = Den::folder(&[("foxden.toml", &entry(&listed, ""))]);
+    let den = Den::folder(&[("foxden.toml", &listed.entry(""))]);
     den.with(&main, &["run", "Say done"]).exits(0).says("foxden trust");
     den.foxden(&["run", "Say done"]).exits(4);
     assert!(listed.requests().is_empty());

@@ -101,6 +101,18 @@ fn drive(address: &str, settings: &str, step: &str) -> Value {
 }
 
 #[tokio::test]
+async fn the_official_clients_work_through_the_gateway_onto_llama_server() {
+    let Some((model, port)) = prepare("llama-server") else { return };
+    let flags = ["--offline", "-np", "1", "-c", "1024", "-t", "1", "--port", &port.to_string(), "-m", &model];
+    let (mut server, address) = (Running::start(Command::new("llama-server").args(flags)), format!("127.0.0.1:{port}"));
+    server.listening(&address).await;
+    let den = Den::folder(&[]);
+    let served = den.serve("", &["--endpoint", &address]);
+    eventually("the model is loaded", || served.get("/health").json(200)["status"] == "ok");
+    crate::gateway::run_clients(&served, "real");
+}
+
+#[tokio::test]
 async fn llama_server_answers_caches_and_refuses_an_oversized_prompt() {
     let Some((model, port)) = prepare("llama-server") else { return };
     let flags = ["--offline", "-np", "2", "-c", "4096", "-t", "1", "--port", &port.to_string(), "-m", &model];

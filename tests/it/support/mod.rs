@@ -2,6 +2,7 @@
 
 mod den;
 mod hands;
+mod gateway;
 mod live;
 mod model;
 mod pty;
@@ -9,6 +10,7 @@ mod site;
 
 pub use den::{Den, Ran};
 pub use hands::Hands;
+pub use gateway::{Heard, Served};
 pub use live::{Live, Nap};
 pub use model::{Model, Reply, Request, approve, call, done, plan, say, task, write};
 pub use pty::Pty;
