@@ -1,4 +1,4 @@
 //! foxden as a server for other programs. Each writes nothing but its protocol to standard output.
 
-pub mod lsp;
 pub mod gateway;
+pub mod lsp;

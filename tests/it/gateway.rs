@@ -190,6 +190,35 @@ fn ollama_clients_get_their_options_pictures_and_metadata_across() {
 }
 
 #[test]
+fn anthropic_gets_cache_markers_and_the_clients_settings_in_its_own_words() {
+    let seen = Arc::new(std::sync::Mutex::new(Value::Null));
+    let log = seen.clone();
+    let messages = axum::routing::post(async move |axum::Json(body): axum::Json<Value>| {
+        *log.lock().unwrap() = body;
+        let block = json!({"content_block": {"type": "tool_use", "id": "toolu_1", "name": "read"}});
+        let input = json!({"delta": {"type": "input_json_delta", "partial_json": "{\"path\": \"a\"}"}});
+        let usage = json!({"input_tokens": 5, "cache_read_input_tokens": 90, "output_tokens": 3});
+        format!("{block}\n{input}\n{}\n", json!({"delta": {"stop_reason": "tool_use"}, "usage": usage}))
+    });
+    let (den, model) = (Den::folder(&[]), Model::with(9000, Router::new().route("/v1/messages", messages), |_| done()));
+    let served = den.serve(&format!("endpoint = \"{}/messages\"\nmodel = \"claude\"", model.url), &[]);
+    let turns = json!([{"role": "developer", "content": "Rules"}, {"role": "user", "content": "Go"}]);
+    let request = json!({"messages": turns, "tools": tools(), "tool_choice": "required", "top_p": 0.5, "stop": "END"});
+    let answer = served.chat(&request).json(200);
+    assert_eq!(answer["choices"][0]["message"]["tool_calls"][0]["id"], "toolu_1");
+    assert_eq!(answer["usage"]["prompt_tokens_details"]["cached_tokens"], 90);
+    let body = seen.lock().unwrap().take();
+    assert!(
+        body["system"][0]["cache_control"].is_object()
+            && body["messages"][0]["content"][0]["cache_control"].is_object()
+    );
+    assert_eq!(
+        [&body["tool_choice"]["name"], &body["top_p"], &body["stop_sequences"]],
+        [&json!("read"), &json!(0.5), &json!(["END"])]
+    );
+}
+
+#[test]
 fn errors_come_in_each_clients_own_format() {
     let model = Model::new(|request| match &*request.news {
         "Cut" => Reply { events: vec![delta(json!({"content": "Half"})), json!({"error": "crashed"})], ..done() },

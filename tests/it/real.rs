@@ -173,6 +173,8 @@ async fn ollama_answers_and_refuses_an_oversized_prompt() {
     exercise(&backend).await;
     let settings = "context_length = 2048\nslots = 1\nmax_tokens = 8\n[agent]\nmax_iterations = 2\nstyle = \"tools\"";
     drive(&address, settings, "replied");
+    let den = Den::folder(&[]);
+    crate::gateway::run_clients(&den.serve("context_length = 2048", &["--endpoint", &address]), "real");
 }
 
 #[test]

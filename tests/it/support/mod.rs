@@ -1,16 +1,16 @@
 //! A scratch project, a scripted model, and the program between them.
 
 mod den;
-mod hands;
 mod gateway;
+mod hands;
 mod live;
 mod model;
 mod pty;
 mod site;
 
 pub use den::{Den, Ran};
-pub use hands::Hands;
 pub use gateway::{Heard, Served};
+pub use hands::Hands;
 pub use live::{Live, Nap};
 pub use model::{Model, Reply, Request, approve, call, done, plan, say, task, write};
 pub use pty::Pty;
