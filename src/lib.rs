@@ -1,7 +1,23 @@
 //! A supervised swarm of coding agents for local models.
 //!
-//! Load a [`config::Project`], start a [`swarm::Run`], and read its [`protocol::Event`]s. The modules are listed from
-//! the top of the import order down: each imports only those in the groups after its own.
+//! Load a [`config::Project`], start a [`swarm::Run`] with a [`swarm::Launch`], and read its [`protocol::Event`]s until
+//! the last, which holds the [`protocol::Summary`]. A run needs Tokio's multi-threaded runtime.
+//!
+//! `examples/swarm.rs` is a whole program that does so, with a role and a tool of its own. Run it with
+//! `cargo run --example swarm -- FOLDER TASK`.
+//!
+//! | To | Use |
+//! |---|---|
+//! | Add a tool | Implement [`tools::Tool`], and put [`tools::Registered::of`] it in [`swarm::Launch::tools`] |
+//! | Add a role | Put an [`agent::Role`] in [`swarm::Launch::roles`] |
+//! | Answer a question, steer an agent or stop a run | [`swarm::Run::send`] a [`protocol::Command`] |
+//! | Chat | [`swarm::Conversation`] |
+//! | Call tools with no agent | [`swarm::Run::desk`] |
+//! | Run a workflow | [`workflow::load`], then [`swarm::Launch::workflow`] |
+//! | Take a run up again, or back | [`swarm::Launch::resume`], [`swarm::history::undo`] |
+//!
+//! In the source, the modules are listed from the top of the import order down: each imports only those in the groups
+//! after its own.
 
 /// A regular expression, compiled on first use.
 macro_rules! re {
@@ -17,6 +33,8 @@ pub mod cli;
 pub mod doctor;
 pub mod serve;
 pub mod ui;
+
+pub mod workflow;
 
 pub mod swarm;
 

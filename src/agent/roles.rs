@@ -57,6 +57,14 @@ fn everything() -> Vec<String> {
     vec!["**".into()]
 }
 
+impl Role {
+    /// A role that may call every tool and write every file, and votes on nothing.
+    pub fn new(description: &str, brief: &str) -> Self {
+        let (description, brief) = (description.into(), brief.into());
+        Self { description, brief, model: None, tools: everything(), writes: everything(), judges: Judges::default() }
+    }
+}
+
 /// A run's roles by name.
 #[derive(Clone, Debug)]
 pub struct Roles(BTreeMap<String, Role>);
@@ -81,6 +89,12 @@ impl Roles {
             validate(table).with_context(|| format!("{} is not a valid role", file.display()))?;
         }
         tables.into_iter().map(|(name, table)| Ok((name, table.try_into()?))).collect::<Result<_>>().map(Self)
+    }
+
+    /// The same roles, and the `added` ones, each of which replaces any of its name.
+    pub fn with(mut self, added: Vec<(String, Role)>) -> Self {
+        self.0.extend(added.into_iter().map(|(name, role)| (name.to_lowercase(), role)));
+        self
     }
 
     /// The role called `name`.

@@ -98,6 +98,9 @@ pub enum Action {
         /// What to do; `-` reads it from standard input [default: ask for one goal after another]
         task: Option<String>,
     },
+    /// Run the steps of a YAML file, side by side where they are independent
+    #[command(visible_alias = "w")]
+    Workflow(super::workflow::Arguments),
     /// Carry on with a run that was cut off
     Resume {
         /// The start of its id [default: the latest run]

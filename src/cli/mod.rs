@@ -12,6 +12,7 @@ mod manual;
 mod setup;
 mod tools;
 mod work;
+mod workflow;
 
 use std::io::ErrorKind;
 use std::process::ExitCode;
@@ -90,6 +91,7 @@ async fn dispatch(mut args: Args, output: Output) -> Result<u8> {
         Action::Garden { path } => look::garden(&project, &path, output).map(|()| 0),
         Action::Init { force } => init::init(&project, force, output).await.map(|()| 0),
         Action::Completions { .. } | Action::Man { .. } | Action::Demo { .. } => unreachable!("they need no project"),
+        Action::Workflow(arguments) => workflow::workflow(project, arguments, args.tui, output).await,
         Action::Journal { id, prune } => history::journal(&project, id.as_deref(), prune, output).map(|()| 0),
         Action::Analyze { path } => analyze::analyze(project, &path, output).map(|()| 0),
         Action::Lsp { .. } => {

@@ -101,10 +101,12 @@ impl Store {
         Ok(runs)
     }
 
-    /// The run whose id begins with `prefix`, or else the latest.
+    /// The run whose id begins with `prefix`, or else the latest that is not a workflow's step.
     pub fn find(&self, prefix: Option<&str>) -> Result<RunRecord> {
         let mut runs = self.runs()?;
-        runs.retain(|record| record.charter.run.starts_with(prefix.unwrap_or_default()));
+        runs.retain(|RunRecord { charter, .. }| {
+            prefix.map_or(charter.parent.is_none(), |it| charter.run.starts_with(it))
+        });
         match (runs.pop(), prefix) {
             (None, None) => bail!("this project has no runs yet"),
             (None, Some(prefix)) => bail!("no run's id begins with `{prefix}`; `foxden journal` lists them"),

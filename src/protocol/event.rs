@@ -39,12 +39,27 @@ pub struct Charter {
     /// Set if the run is a conversation, to the name that it can be taken up by.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub session: Option<String>,
+    /// Its steps, if it is a workflow.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub flow: Option<std::sync::Arc<super::flow::Flow>>,
+    /// Set if it is a step of a workflow.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub parent: Option<Parent>,
     /// What judges the result.
     pub checks: Vec<Check>,
     /// The project's `AGENTS.md` when the run began.
     pub guidance: String,
     /// Its settings.
     pub config: Config,
+}
+
+/// The workflow that a run is a step of.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Parent {
+    /// That run's id.
+    pub run: String,
+    /// The role that the step asks for.
+    pub role: Option<String>,
 }
 
 /// How a run is organised.
@@ -59,6 +74,8 @@ pub enum Shape {
     Swarm,
     /// No agent: the front end makes the calls.
     Desk,
+    /// The steps of a workflow.
+    Workflow,
 }
 
 /// An effect that is about to happen, with what a restart needs to tell whether it did.
@@ -155,6 +172,10 @@ pub enum Event {
     Failed { task: String, reason: String },
     /// The landed work was put on `branch` and offered to the user's tree, where the checks gave `report`.
     Delivered { branch: Option<String>, files: Vec<FileChange>, report: Report, withheld: Option<String> },
+    /// An attempt at a workflow's step begins. `step` is its id, after those of the steps that it runs in.
+    StepBegan { step: String, kind: String },
+    /// It ended, with its `output` or with why it failed.
+    StepEnded { step: String, ending: super::flow::Ending, output: String },
     /// The `auto-commit` hook put the changes so far on the user's branch.
     Committed { commit: String },
     /// A supervisor brought an actor back.

@@ -5,6 +5,7 @@
 mod check;
 mod command;
 mod event;
+pub mod flow;
 mod message;
 mod plan;
 mod rev;
@@ -13,7 +14,7 @@ mod work;
 
 pub use check::{Check, CheckResult, Failure, Report};
 pub use command::{Answer, Asking, Choices, Command, Question};
-pub use event::{Charter, Effect, Entry, Event, Shape, ToolResult, standing};
+pub use event::{Charter, Effect, Entry, Event, Parent, Shape, ToolResult, standing};
 pub use message::{
     ASIDES, Delta, Finish, Image, Message, Reasoning, Reply, ToolCall, ToolSpec, Usage, clip, own_words,
 };

@@ -91,6 +91,9 @@ pub struct Summary {
     pub reason: String,
     /// A single agent's last words.
     pub answer: String,
+    /// A workflow's outputs.
+    #[serde(skip_serializing_if = "super::flow::Vars::is_empty")]
+    pub outputs: super::flow::Vars,
     /// What became of each task of a swarm.
     pub tasks: Vec<TaskSummary>,
     /// What was delivered to the user's tree.

@@ -1,5 +1,6 @@
 //! What tools and commands may touch: path rules, the sandbox, the verdict on a command, and masking of secrets.
 
+mod bind;
 mod guard;
 mod judge;
 mod mask;
@@ -8,6 +9,7 @@ mod sandbox;
 #[cfg(test)]
 mod tests;
 
+pub use bind::bind;
 pub use guard::{Access, Guard, Refusal, SafePath};
 pub use judge::{Verdict, judge};
 pub use mask::{Masker, names_key};

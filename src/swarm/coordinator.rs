@@ -11,10 +11,10 @@ use tokio::sync::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::board::{Board, Job};
-use super::{history, merge_queue};
+use super::{history, merge_queue, step};
 use crate::agent::{self, Crew};
 use crate::journal::Journal;
-use crate::protocol::{Event, Halt, Outcome, Shape, Span, Stop, Verdict};
+use crate::protocol::{Event, Halt, Outcome, Shape, Stop, Verdict};
 use crate::supervise::{Budget, DONE, Exit, blocking, failpoint, spawn_worker};
 
 /// What the coordinator can be told.
@@ -73,7 +73,8 @@ impl Coordinator {
             state.children.clear();
             myself.get_children().iter().for_each(ActorCell::kill);
             self.wind_up().await;
-            if commons.charter.shape != Shape::Desk && !summary.verdict.resumable() {
+            if commons.charter.shape != Shape::Desk && commons.charter.parent.is_none() && !summary.verdict.resumable()
+            {
                 commons.stop_hooks(&summary).await;
             }
             // The children's last words count too.
@@ -88,7 +89,7 @@ impl Coordinator {
         state.children.extract_if(|name, _| !wanted(name)).for_each(|(_, child)| child.kill());
         for job in jobs {
             let agents = state.children.keys().filter(|name| *name != merge_queue::NAME).count();
-            let room = matches!(job, Job::Chore(_)) || agents < commons.config().swarm.agents;
+            let room = !matches!(job, Job::Turn(..)) || agents < commons.config().swarm.agents;
             if room && !state.children.contains_key(name_of(&job)) {
                 let delay = state.delays.remove(name_of(&job));
                 state.children.insert(name_of(&job).into(), self.start(myself, job, delay).await?);
@@ -116,6 +117,7 @@ impl Coordinator {
             let worked = match job {
                 Job::Turn(assignment, rank) => agent::live(crew, *assignment, rank, cell, lane).await,
                 Job::Chore(chore) => merge_queue::work(&crew.commons, *chore).await,
+                Job::Step(job) => step::work(&crew.commons, job).await,
             };
             match worked.map_err(Halt::within) {
                 Err(Ok(Halt { verdict, reason })) => journal.record(Event::Halted { verdict, reason }).await,
@@ -131,11 +133,9 @@ impl Coordinator {
     async fn wind_up(&self) {
         let commons = &self.crew.commons;
         self.quiet().await;
-        if let Some((agent, before)) = history::cut_off(&commons.journal.read(&mut 0))
-            && let Ok(after) = blocking(|| commons.workspace.snapshot())
-        {
-            commons.journal.record(Event::Touched { agent: Some(agent), span: Span { before, after } }).await;
-        }
+        while let Some((agent, before)) = history::cut_off(&commons.journal.read(&mut 0))
+            && commons.end_change(Some(&agent), before).await.is_ok()
+        {}
         if let Err(error) = blocking(|| commons.workspace.clear()) {
             commons.journal.note(format!("some worktrees could not be removed: {error:#}")).await;
         }
@@ -158,6 +158,7 @@ fn name_of(job: &Job) -> &str {
     match job {
         Job::Turn(assignment, _) => &assignment.agent,
         Job::Chore(_) => merge_queue::NAME,
+        Job::Step(job) => &job.key,
     }
 }
 
@@ -220,7 +221,9 @@ impl Actor for Coordinator {
             state.delays.extend(delay.map(|delay| (name.clone(), delay)));
             let event = match delay {
                 Some(_) => Event::Restarted { actor: name, reason },
-                None if name == merge_queue::NAME => Event::Halted { verdict: Verdict::Aborted, reason },
+                None if name == merge_queue::NAME || self.crew.commons.charter.flow.is_some() => {
+                    Event::Halted { verdict: Verdict::Aborted, reason }
+                }
                 None => Event::Finished { agent: name, outcome: Outcome::Stopped(Stop::Crashed(reason)) },
             };
             self.crew.commons.journal.record(event).await;

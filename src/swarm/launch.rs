@@ -10,12 +10,13 @@ use tokio::sync::mpsc;
 use super::Run;
 use super::coordinator::Coordinator;
 use super::root::Root;
-use crate::agent::{Crew, Roles};
+use crate::agent::{Crew, Role, Roles};
 use crate::checks;
 use crate::config::{Mode, Project};
 use crate::journal::{Journal, JournalActor, RunLock, Store};
 use crate::pool::Pool;
-use crate::protocol::{Charter, Check, Entry, Event, Image, Report, Shape, Verdict};
+use crate::protocol::flow::Flow;
+use crate::protocol::{Charter, Check, Entry, Event, Image, Parent, Report, Shape, Verdict};
 use crate::supervise::{Link, blocking};
 use crate::tools::mcp::Servers;
 use crate::tools::{Commons, Registered};
@@ -34,6 +35,12 @@ pub struct Launch {
     pub tools: Vec<Registered>,
     /// Whether the front end takes [`Asking::Plan`](crate::protocol::Asking::Plan). Unset: a plan starts unasked.
     pub reviews_plans: bool,
+    /// Roles to add to the built-in ones and the user's, by name.
+    pub roles: Vec<(String, Role)>,
+    /// The id that a new run gets.
+    pub(super) id: String,
+    pub(super) flow: Option<Arc<Flow>>,
+    pub(super) parent: Option<Parent>,
     /// The name of the conversation that the run is. Its tree then stays up between turns.
     pub(super) session: Option<String>,
     /// Set for a proposal: the texts that stand in for files in its worktree.
@@ -52,16 +59,23 @@ impl Launch {
             reviews_plans: false,
             session: None,
             drafts: None,
+            roles: Vec::new(),
+            id: new_id(),
+            flow: None,
+            parent: None,
         }
     }
 
     /// Starts work on `goal`.
     pub async fn start(mut self, shape: Shape, goal: &str) -> Result<Run> {
         ensure!(!goal.trim().is_empty(), "the task is empty; say what should be done");
+        ensure!(shape != Shape::Workflow || self.flow.is_some(), "start a workflow with `Launch::workflow`");
         let config = self.project.config.clone();
         let races = config.swarm.attempts > 1 && config.mode != Mode::Plan && self.session.is_none();
         let charter = Charter {
-            run: new_id(),
+            run: self.id.clone(),
+            flow: self.flow.take(),
+            parent: self.parent.take(),
             goal: goal.trim().into(),
             shape: if races && shape == Shape::Solo { Shape::Race } else { shape },
             session: self.session.clone(),
@@ -73,6 +87,12 @@ impl Launch {
         let state = self.project.state();
         let (lock, store) = (RunLock::take(&state, &charter.run)?, Store::open(&state)?);
         self.launch(charter, Vec::new(), store, lock).await
+    }
+
+    /// Starts a workflow, such as one from [`workflow::load`](crate::workflow::load).
+    pub async fn workflow(self, flow: Flow) -> Result<Run> {
+        let goal = format!("Run the workflow {}", flow.name);
+        Self { flow: Some(flow.into()), ..self }.start(Shape::Workflow, &goal).await
     }
 
     /// Carries on with the run that has this id. It keeps its own settings and checks, unless it is a conversation.
@@ -102,9 +122,9 @@ impl Launch {
     }
 
     async fn launch(self, charter: Charter, past: Vec<Entry>, store: Store, lock: RunLock) -> Result<Run> {
-        let Self { mut project, pool, servers, tools, session, drafts, .. } = self;
+        let Self { mut project, pool, servers, tools, roles: added, session, drafts, .. } = self;
         project.config.safety.container.iter().try_for_each(crate::safety::validate)?;
-        let roles = Roles::load(&mut project)?;
+        let roles = Roles::load(&mut project)?.with(added);
         let (is_new, lingers, borrows_pool) = (past.is_empty(), session.is_some(), pool.is_some());
         let resumption = if lingers { closing_of_turn(&past) } else { vec![Event::Resumed] };
         let (sender, events) = mpsc::unbounded_channel();

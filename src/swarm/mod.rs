@@ -4,6 +4,7 @@
 //! Root ─┬─ Journal
 //!       ├─ Pool ── Engine
 //!       └─ Coordinator ─┬─ MergeQueue
+//!                       ├─ Step               (one for each of a workflow's steps at work)
 //!                       └─ Agent ── Toolbox   (one pair for each turn at work)
 //! ```
 
@@ -16,6 +17,7 @@ mod merge_queue;
 mod proposal;
 mod root;
 mod run;
+mod step;
 
 pub use conversation::Conversation;
 pub use launch::Launch;

@@ -48,10 +48,11 @@ impl Run {
         life: JoinHandle<()>,
         lingers: bool,
     ) -> Self {
-        // At a desk, a model or an MCP server is looked for only by a tool that needs it.
+        // At a desk and in a workflow, a model or an MCP server is looked for only by a tool that needs it.
         let connect =
             async |commons: Arc<Commons>| drop(tokio::join!(stay_connected(commons.clone()), commons.muster("")));
-        let connection = (commons.charter.shape != Shape::Desk).then(|| tokio::spawn(connect(commons.clone())));
+        let connection = (!matches!(commons.charter.shape, Shape::Desk | Shape::Workflow))
+            .then(|| tokio::spawn(connect(commons.clone())));
         let _connection = connection.map(AbortOnDropHandle::new);
         Self { commons, coordinator, events, root, life: Some(life), lingers, ended: false, _connection }
     }

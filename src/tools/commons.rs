@@ -56,6 +56,7 @@ pub struct Commons {
     pub(super) sandbox: Sandbox,
     pub(super) audit: Audit,
     pub(super) hooks: Hooks,
+    pub(super) changing: tokio::sync::Mutex<super::tree::Changing>,
     pub(super) ledger: Ledger,
     /// The files that checks have been seen to create, such as object files that git does not ignore.
     pub(super) check_outputs: DashSet<String>,
@@ -90,13 +91,14 @@ impl Commons {
             pool,
             guard,
             hooks,
+            changing: Default::default(),
             charter,
             journal,
             project,
         })
     }
 
-    /// Completes a new run's charter with the project's `AGENTS.md`, and masks the secrets in that and in the goal.
+    /// Completes a new run's charter with the project's `AGENTS.md`, and masks the secrets in that and in what it is given.
     pub fn complete_charter(&mut self) -> Result<()> {
         let (root, name) = (self.guard.root(), Path::new("AGENTS.md"));
         // A cloned repository can make it a link to anything.
@@ -106,6 +108,8 @@ impl Commons {
         let guidance = root.join(name).canonicalize().ok().filter(readable).map(|path| read_text(&path));
         let guidance = guidance.transpose().context("cannot read AGENTS.md")?.unwrap_or_default();
         self.charter.guidance = clip(&self.masker.mask(&guidance), MAX_GUIDANCE);
+        let inputs = self.charter.flow.iter_mut().flat_map(|flow| Arc::make_mut(flow).inputs.values_mut());
+        inputs.for_each(|value| *value = self.masker.mask(value).into());
         self.charter.goal = self.masker.mask(&self.charter.goal).into();
         Ok(())
     }

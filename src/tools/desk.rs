@@ -45,6 +45,12 @@ impl Desk {
         self
     }
 
+    /// The same desk for a step of a workflow.
+    pub fn for_step(mut self) -> Self {
+        self.gate.caller = Caller::Step;
+        self
+    }
+
     /// The services of the run that it belongs to.
     pub fn commons(&self) -> &Arc<Commons> {
         &self.gate.commons

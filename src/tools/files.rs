@@ -108,7 +108,7 @@ impl Tool for Write {
         let new = match &old {
             Some(old) if !old.is_empty() => {
                 match call.order.seen.get(name) {
-                    _ if call.gate.caller == Caller::Person => {}
+                    _ if matches!(call.gate.caller, Caller::Person | Caller::Step) => {}
                     None => bail!("{name} exists and you have not read it; read it first, or use file_edit"),
                     Some(seen) => ensure!(*seen == digest(old), "{name} has changed since you read it; read it again"),
                 }

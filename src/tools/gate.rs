@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, bail, ensure};
 use tokio::sync::OnceCell;
 
 use super::change::version;
@@ -12,11 +12,8 @@ use super::site::UNSANDBOXED;
 use super::{Commons, Registered, Shelf, Site};
 use crate::checks;
 use crate::config::Mode;
-use crate::protocol::{
-    Assignment, Duty, Effect, Event, Halt, Outcome, Rev, Seen, Span, ToolCall, ToolResult, clip, covers,
-};
+use crate::protocol::{Assignment, Duty, Effect, Event, Halt, Outcome, Rev, Seen, ToolCall, ToolResult, clip, covers};
 use crate::safety::{self, Access, Job, Output, SafePath, Sandbox, Verdict};
-use crate::supervise::blocking;
 
 const CUT_OFF: &str = "This command was interrupted, and was not run again. \
     It may have done all, part or none of its work: look, then decide whether to run it again.";
@@ -24,6 +21,8 @@ const CUT_OFF: &str = "This command was interrupted, and was not run again. \
 /// Finds the project's Python programs, as the checks do.
 pub(super) const IN_VIRTUALENV: &str =
     r#"for venv in venv .venv; do [ -e $venv/bin/python ] && PATH="$PWD/$venv/bin:$PATH"; done"#;
+/// In what a workflow's shell step prints, this comes between its standard output and its standard error.
+pub const STDERR_FOLLOWS: char = '\u{1e}';
 const EDITS: &str = "edit files in this project";
 const NO_LOGIN: &str = "\nCommands get no keys or logins. If the remote needs one, ask the user to push.";
 
@@ -52,6 +51,8 @@ pub(super) enum Caller {
     Program,
     /// The user, who knows their own files.
     Person,
+    /// A step of the user's workflow, whose result becomes a variable.
+    Step,
 }
 
 /// A call, with what the gate must know of the conversation.
@@ -177,11 +178,10 @@ impl Gate {
             Err(Err(error)) => (true, format!("Error: {error:#}")),
         };
         if let Some(before) = call.before.take() {
-            let span = Span { before, after: blocking(|| commons.workspace.snapshot())? };
-            commons.journal.record(Event::Touched { agent: Some(agent.clone()), span }).await;
+            commons.end_change(Some(agent), before).await?;
         }
-        text += &call.after_hooks(&text, failed).await?;
-        text += &call.catch_up().await?;
+        let news = call.after_hooks(&text, failed).await? + &call.catch_up().await?;
+        text.extend((self.caller != Caller::Step).then_some(news));
         let text = clip(&commons.masker.mask(&text), order.cap);
         if failed || !call.logged {
             call.log(if failed { &text } else { "allowed" })?;
@@ -303,7 +303,11 @@ impl Call<'_> {
         }
         self.begin(Effect::Command, !read_only).await?;
         // An `ls` that was not asked about must be the system's own.
-        let script = if harmless { command.into() } else { format!("{IN_VIRTUALENV}; {command}") };
+        let mut script = if harmless { command.into() } else { format!("{IN_VIRTUALENV}; {command}") };
+        if gate.caller == Caller::Step && self.tool == "shell_exec" {
+            let then = format!(r#"s=$?; printf {STDERR_FOLLOWS}; tail -c 20000 "$e"; rm -f "$e"; exit $s"#);
+            script = format!("e=$(mktemp); (unset e; {script}\n) 2>\"$e\"; {then}");
+        }
         Ok(Cleared { sandbox: self.kept::<Ports>().share(&site.sandbox), script, network, read_only, pushes })
     }
 
@@ -334,15 +338,13 @@ impl Call<'_> {
     /// Logs and journals an effect before it happens, with a snapshot for `undo` if it can change the user's tree.
     pub(super) async fn begin(&mut self, effect: Effect, changes: bool) -> Result<()> {
         let Gate { commons, assignment, .. } = self.gate;
-        if changes && assignment.start.is_none() {
-            self.before = Some(blocking(|| commons.workspace.snapshot()).context("cannot take a snapshot for undo")?);
-        }
         self.log("allowed")?;
         self.logged = true;
-        commons
-            .journal
-            .record(Event::Calling { agent: assignment.agent.clone(), effect, before: self.before.clone() })
-            .await;
+        if changes && assignment.start.is_none() {
+            self.before = Some(commons.begin_change(&assignment.agent, effect, None).await?);
+        } else {
+            commons.journal.record(Event::Calling { agent: assignment.agent.clone(), effect, before: None }).await;
+        }
         Ok(())
     }
 

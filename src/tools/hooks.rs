@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use super::registry::Arguments;
 use super::{Call, Commons, Site};
 use crate::config::{Hook, HookEvent, HookSettings, Mode, Preset, Project, read_text, trust};
-use crate::protocol::{Event, Halt, Span, Summary, clip, covers};
+use crate::protocol::{Halt, Summary, clip, covers};
 use crate::safety::{Exit, Job, Output};
 use crate::supervise::blocking;
 
@@ -112,10 +112,7 @@ impl Commons {
         let before = blocking(|| site.worktree.is_none().then(|| self.workspace.snapshot()).transpose())?;
         let output = self.run_hook(armed, site, &input).await;
         if let Some(before) = before {
-            let span = Span { before, after: blocking(|| self.workspace.snapshot())? };
-            if span.before != span.after {
-                self.journal.record(Event::Touched { agent: None, span }).await;
-            }
+            self.end_change(None, before).await?;
         }
         let (how, text) = match output.map(|output| (output.exit, output.text)) {
             Ok((Exit::Code(0), _)) => return Ok(()),

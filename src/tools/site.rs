@@ -112,10 +112,7 @@ impl Commons {
         let before = blocking(|| self.has_touched().then(|| self.workspace.snapshot()).transpose())?;
         let report = self.run(site, checks).await?;
         if let Some(before) = before {
-            let span = Span { before, after: blocking(|| self.workspace.snapshot())? };
-            if span.before != span.after {
-                self.journal.record(Event::Touched { agent: None, span }).await;
-            }
+            self.end_change(None, before).await?;
         }
         Ok(report)
     }

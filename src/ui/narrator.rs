@@ -7,7 +7,8 @@ use ratatui::text::Span;
 
 use super::{Output, Status, Tone, headline, tame};
 use crate::config::Style;
-use crate::protocol::{Duty, Event, Outcome, Report, Shape, ToolCall, Usage};
+use crate::protocol::flow::Ending;
+use crate::protocol::{Duty, Event, Outcome, Report, Shape, ToolCall, Usage, clip};
 
 const WIDTH: usize = 110;
 
@@ -43,7 +44,9 @@ impl Narrator {
         let [good, wary, bad] =
             [Status::Bloom, Status::Wilt, Status::Frost].map(|status| move |text: String| Some((Some(status), text)));
         match event {
-            Event::Started(charter) if charter.shape == Shape::Solo => plain(format!("run {}", charter.run)),
+            Event::Started(charter) if matches!(charter.shape, Shape::Solo | Shape::Workflow) => {
+                plain(format!("run {}", charter.run))
+            }
             Event::Started(charter) => {
                 plain(format!("run {}, with up to {} agents", charter.run, charter.config.swarm.agents))
             }
@@ -89,6 +92,8 @@ impl Narrator {
                     .map_or_else(|why| format!("wrote nothing usable: {why}"), |_| "wrote a rewrite".into());
                 plain(format!("{what}{}{code}", self.tokens(reply.usage)))
             }
+            // A step's end says what came of its call.
+            Event::Called { agent, call, .. } if agent == call && !self.output.verbose => None,
             Event::Called { agent, call, tool, result } => {
                 let subject = self.subjects.remove(&(agent.clone(), call.clone())).unwrap_or_default();
                 match result {
@@ -124,6 +129,16 @@ impl Narrator {
                 good(format!("lands {}; {}", tasks.join(", "), tally(report)))
             }
             Event::Failed { task, .. } => bad(format!("gives up on {task}")),
+            Event::StepEnded { ending, output, .. } => {
+                let output = clip(output, if self.output.verbose { usize::MAX } else { 2_000 });
+                match ending {
+                    Ending::Done if output.is_empty() => good("done".into()),
+                    Ending::Done => plain(output),
+                    Ending::Warned => wary(output),
+                    Ending::Skipped => wary(format!("skipped: {output}")),
+                    Ending::Failed | Ending::Blocked => bad(format!("failed: {output}")),
+                }
+            }
             Event::Committed { commit } => good(format!("committed {commit:.8}")),
             Event::Restarted { actor, reason } => wary(format!("restarted {actor} after: {}", self.brief(reason))),
             Event::Note { text } => wary(text.clone()),
@@ -156,6 +171,7 @@ pub(super) fn speaker(event: &Event) -> &str {
     match event {
         Event::Landed { .. } | Event::Baseline { .. } | Event::Delivered { .. } => "merge-queue",
         Event::Planned { .. } | Event::Approved { .. } | Event::Failed { .. } | Event::Widened { .. } => "coordinator",
+        Event::StepBegan { step, .. } | Event::StepEnded { step, .. } => step,
         event => event.agent().unwrap_or("foxden"),
     }
 }

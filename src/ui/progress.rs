@@ -8,6 +8,7 @@ use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use tokio::sync::watch;
 
 use super::{Narrator, Output, Prompt, Tone, headline, tame};
+use crate::protocol::flow::is_within;
 use crate::protocol::{Answer, Delta, Entry, Event, Question};
 
 /// The display of a live run.
@@ -110,6 +111,10 @@ impl Progress {
             }
             Event::Downloading { name, .. } | Event::Finished { agent: name, .. } => {
                 return self.clear(|bar| bar == name);
+            }
+            Event::StepBegan { step, kind } => return self.bar(step).set_message(kind.clone()),
+            Event::StepEnded { step, .. } => {
+                return self.clear(|bar| is_within(bar, step));
             }
             Event::Assigned(work) => {
                 self.crews.entry(work.task.id.clone()).or_default().push(work.agent.clone());

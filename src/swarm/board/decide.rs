@@ -22,6 +22,9 @@ impl Board {
         if self.ended {
             return self.unheard.then_some(Event::Resumed);
         }
+        if let Some(flow) = &self.flow {
+            return flow.decide().filter(|_| self.halt.is_none());
+        }
         if self.plans_early && self.halt.is_none() && self.style == Some(Style::Tools) && self.agents + self.plans == 0
         {
             return Some(self.architect(String::new()));
@@ -83,7 +86,10 @@ impl Board {
 
     /// Gets the run its first plan, and another when it has come to a stand.
     fn plan(&self) -> Option<Event> {
-        let whole = |id, goal: String| Some(Event::Planned { tasks: vec![Task::whole(id, goal)] });
+        let whole = |id, goal: String| {
+            let task = Task::whole(id, goal);
+            Some(Event::Planned { tasks: vec![Task { role: self.role.clone().unwrap_or(task.role), ..task }] })
+        };
         match self.architects.last().map(|seat| &seat.status) {
             Some(Status::Working) => return None,
             Some(Status::Done(Outcome::Plan(plan))) => {

@@ -5,6 +5,7 @@
 
 mod card;
 mod decide;
+mod flow;
 mod report;
 #[cfg(test)]
 mod tests;
@@ -13,6 +14,7 @@ use std::collections::HashSet;
 
 use card::{Card, Seat, Stage, Status};
 pub use decide::MAIN;
+pub use flow::{StepJob, Work};
 
 use crate::config::{Mode, Style, SwarmSettings};
 use crate::protocol::{
@@ -27,6 +29,8 @@ pub enum Job {
     Turn(Box<Assignment>, u32),
     /// Work for the merge queue.
     Chore(Box<Chore>),
+    /// Work on a step of a workflow.
+    Step(StepJob),
 }
 
 /// What the merge queue can be asked to do.
@@ -97,6 +101,9 @@ pub struct Board {
     /// Whether the run, or a conversation's turn, is over.
     pub ended: bool,
     paused: HashSet<String>,
+    flow: Option<flow::Progress>,
+    /// The role for a task that is the whole goal, if not the usual one.
+    role: Option<String>,
     /// The parts of the summary that add up as the run goes.
     tally: Summary,
 }
@@ -126,6 +133,8 @@ impl Board {
             unheard: false,
             ended: false,
             paused: HashSet::new(),
+            flow: charter.flow.as_ref().map(|flow| flow::Progress::new(flow, Default::default(), String::new())),
+            role: charter.parent.as_ref().and_then(|parent| parent.role.clone()),
         }
     }
 
@@ -152,6 +161,7 @@ impl Board {
                 self.base = Some(Tip { rev: rev.clone(), report: report.clone() });
                 self.tip.clone_from(&self.base);
             }
+            Event::StepBegan { .. } | Event::StepEnded { .. } => self.flow.iter_mut().for_each(|it| it.apply(event)),
             Event::Planned { tasks } => self.planned(tasks),
             Event::Assigned(assignment) => {
                 self.agents += 1;
@@ -187,6 +197,9 @@ impl Board {
 
     /// What should be running now, the most urgent first.
     pub fn jobs(&self) -> Vec<Job> {
+        if let Some(flow) = &self.flow {
+            return flow.jobs().map(Job::Step).collect();
+        }
         let architects = self.architects.iter().map(|seat| (seat, 0));
         let seats =
             architects.chain(self.cards.iter().flat_map(|card| card.seats.iter().map(|seat| (seat, card.rank))));
@@ -211,7 +224,7 @@ impl Board {
     }
 
     fn chore(&self) -> Option<Chore> {
-        if matches!(self.shape, Shape::Solo | Shape::Desk) {
+        if matches!(self.shape, Shape::Solo | Shape::Desk | Shape::Workflow) {
             return None;
         }
         let (Some(base), Some(tip)) = (&self.base, self.tip.clone()) else { return Some(Chore::Baseline) };

@@ -3,7 +3,7 @@
 use super::Board;
 use super::card::{Card, Stage};
 use crate::config::Mode;
-use crate::protocol::{Report, Shape, Summary, TaskSummary, Verdict};
+use crate::protocol::{Report, Shape, Summary, TaskSummary, Verdict, clip};
 
 impl Board {
     /// The report, once there is nothing more to do.
@@ -20,6 +20,14 @@ impl Board {
             (None, Some(Card { stage: Stage::Failed(reason), .. })) if self.shape == Shape::Solo => {
                 (Verdict::Failed, reason.clone())
             }
+            _ if let Some(result) = self.flow.as_ref().and_then(|flow| flow.result()) => match result {
+                Ok(outputs) => {
+                    let rows = outputs.iter().map(|(name, value)| format!("{name}: {value}"));
+                    (summary.answer, summary.outputs) = (rows.collect::<Vec<_>>().join("\n"), outputs);
+                    (Verdict::Unverified, "the workflow is done, and only its own steps have checked it".into())
+                }
+                Err((_, why)) => (Verdict::Failed, clip(&why, 2_000)),
+            },
             (None, _) if self.plan_is_the_answer() => {
                 let rows =
                     self.cards.iter().map(|Card { task, .. }| format!("{} ({}): {}", task.id, task.role, task.goal));

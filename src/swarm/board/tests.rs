@@ -9,7 +9,18 @@ fn play(seed: u64) -> (Charter, Vec<Event>, Summary) {
     (config.swarm.agents, config.swarm.attempts) = (random.usize(1..6), random.usize(1..3));
     let shape = [Shape::Solo, Shape::Race, Shape::Swarm, Shape::Swarm][random.usize(..4)];
     let (run, goal, guidance) = Default::default();
-    let charter = Charter { run, goal, guidance, images: Vec::new(), shape, session: None, checks: Vec::new(), config };
+    let charter = Charter {
+        run,
+        goal,
+        guidance,
+        images: Vec::new(),
+        shape,
+        session: None,
+        flow: None,
+        parent: None,
+        checks: Vec::new(),
+        config,
+    };
     let style = if random.u8(..4) == 0 { Style::Rewrite } else { Style::Tools };
     let (server, url, model) = Default::default();
     let (mut board, mut journal) = (fold(&charter, &[]), Vec::new());
@@ -39,6 +50,7 @@ fn outcome_of(job: Job, random: &mut fastrand::Rng) -> Event {
     let (unlucky, rev, report) = (random.u8(..4) == 0, Rev(random.u64(..).to_string()), Report::default());
     let span = Some(Span { before: rev.clone(), after: rev.clone() });
     match job {
+        Job::Step(_) => unreachable!("these runs are not workflows"),
         Job::Turn(turn, _) => {
             let outcome = match turn.duty {
                 _ if unlucky => Outcome::Stopped(Stop::Stalled(String::new())),
