@@ -1,5 +1,6 @@
 //! The `[hooks]` table, and the files that a hook's command names.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
@@ -103,9 +104,12 @@ impl Hook {
         );
         let program = |part| shlex::Shlex::new(part).find(|word| !leader.is_match(word));
         let programs = self.command.split([';', '&', '|', '(', ')', '<', '>', '\n']);
-        let written = Self::targets(&self.command);
-        let paths = programs.filter_map(program).filter(|word| !written.contains(word)).map(|word| locate(root, &word));
-        paths.filter(|path| path.is_file()).collect()
+        // A guard has no other reason to name a script, however it runs it.
+        let named = re!(r"[\w./~$-]+\.(sh|bash|py|js|mjs|rb|pl|awk|jq)\b").find_iter(&self.command);
+        let named = named.filter(|_| self.event == HookEvent::PreToolUse).map(|word| word.as_str().into());
+        let (words, written) = (programs.filter_map(program).chain(named), Self::targets(&self.command));
+        let paths = BTreeSet::from_iter(words.filter(|word| !written.contains(word)).map(|word| locate(root, &word)));
+        paths.into_iter().filter(|path| path.is_file()).collect()
     }
 
     /// The files outside `root` that the shell text `source` plainly writes to.

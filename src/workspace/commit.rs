@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use similar::{Algorithm, DiffTag, capture_diff_slices};
@@ -28,7 +29,7 @@ impl Workspace {
         message: &str,
     ) -> Result<(Option<String>, Vec<String>)> {
         let repository = self.0.repository().context("this folder is not in a git repository")?;
-        let (Repository { top, own, .. }, head, mut store) = (repository, repository.head(), self.store()?);
+        let (Repository { root, top, own, .. }, head, mut store) = (repository, repository.head(), self.store()?);
         ensure!(!UNDER_WAY.iter().any(|name| own.join(name).exists()), "a merge or a rebase is under way");
         let mut histories = BTreeMap::<OsString, Vec<Edit>>::new();
         for span in spans {
@@ -40,7 +41,13 @@ impl Workspace {
             }
         }
         let (mut committed, mut staged, mut left) = (Vec::new(), Vec::new(), Vec::new());
-        for (path, edits) in histories.into_iter().filter(|(_, edits)| !edits.is_empty()) {
+        // A submodule's file would take the place of the submodule.
+        let is_foreign = |path: &Path| {
+            path.ancestors().any(|folder| folder != Path::new("") && root.join(folder).join(".git").exists())
+        };
+        for (path, edits) in
+            histories.into_iter().filter(|(path, edits)| !edits.is_empty() && !is_foreign(path.as_ref()))
+        {
             let mut replayed = |place| replay(repository, &mut store, place, &path, &edits);
             match (replayed("HEAD:./")?, replayed(":./")?) {
                 (Some(in_head), Some(in_index)) => {

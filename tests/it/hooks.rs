@@ -27,7 +27,8 @@ fn edit(path: &str, old: &str, new: &str) -> Reply {
 }
 
 fn guarded() -> Den {
-    let den = Den::repo(&[("foxden.toml", &(hook("PreToolUse", "./bin/guard.sh") + "tools = ['file_write']"))]);
+    let den =
+        Den::repo(&[("foxden.toml", &(hook("PreToolUse", "timeout 99 ./bin/guard.sh") + "tools = ['file_write']"))]);
     script(&den, "bin/guard.sh", GUARD);
     den
 }
@@ -135,12 +136,18 @@ fn auto_commit_leaves_the_users_staged_and_unstaged_lines_as_they_were() {
     den.write("shared", "staged\none\ntwo\nunstaged\nthree\n");
     den.write("theirs", "b\n");
     den.write("untracked", "u\n");
-    let steps = vec![edit("shared", "two", "TWO"), edit("theirs", "b", "c"), shell("rm gone"), write("d/new", "n\n")];
+    den.git(&["init", "-q", "inner"]);
+    let steps = vec![
+        edit("shared", "two", "TWO"),
+        edit("theirs", "b", "c"),
+        shell("rm gone; echo x > inner/x"),
+        write("d/new", "n\n"),
+    ];
     den.with(&Model::steps(steps), &RUN).exits(0).says("committed").says("leaves out theirs");
     assert_eq!(den.git(&["show", "--name-status", "--format=%s"]), "Do the work\n\nA\td/new\nD\tgone\nM\tshared\n");
     assert_eq!(den.git(&["show", "HEAD:shared"]), "one\nTWO\nthree\n");
     assert_eq!(den.git(&["show", ":shared"]), "staged\none\nTWO\nthree\n");
-    assert_eq!(den.git(&["status", "--short"]), "MM shared\n M theirs\n?? untracked\n");
+    assert_eq!(den.git(&["status", "--short"]), "MM shared\n M theirs\n?? inner/\n?? untracked\n");
 }
 
 #[test]
