@@ -25,8 +25,8 @@ const HEIGHTS: [usize; 2] = [60, 250];
 const KINDS: [(Status, &str, &str, &str); 4] = [
     (Status::Bloom, "✿", "@", "tested"),
     (Status::Grow, "♣", "Y", "no tests yet"),
-    (Status::Wilt, "ɼ", "r", "big or busy, no tests"),
-    (Status::Frost, "❄", "*", "idle a year, no tests"),
+    (Status::Wilt, "ɼ", "r", "big or busy"),
+    (Status::Frost, "❄", "*", "idle a year"),
 ];
 
 /// One source file.

@@ -34,7 +34,8 @@ impl Canvas<'_> {
     fn panel(&mut self, area: Rect, title: &str, fill: impl FnOnce(usize, usize) -> Rows) {
         let (theme, sides) = (self.theme, if self.compact { Borders::TOP | Borders::BOTTOM } else { Borders::ALL });
         let block = Block::new().borders(sides).border_set(theme.border()).border_style(theme.style(Tone::Muted));
-        let block = block.title(Span::styled(format!(" {title} "), theme.style(Tone::Accent).bold()));
+        let block =
+            block.title(Span::styled(format!(" {title} "), Style::reset().patch(theme.style(Tone::Accent)).bold()));
         let padding = if self.compact { Padding::right(2) } else { Padding::horizontal(1) };
         let block = block.merge_borders(MergeStrategy::Fuzzy).padding(padding);
         let inner = if area.height > 2 { block.inner(area) } else { area };

@@ -9,7 +9,7 @@ use crate::protocol::{Answer, Task};
 use crate::ui::text::{hang, lines};
 use crate::ui::{Editor, Input, Live, Theme, Tone};
 
-pub const KEYS: &str = "y start|n ask for changes|e goal|f files|w waits|r role|c check|a add|d drop";
+pub const KEYS: &str = "y start|n replan|e goal|f files|w waits|r role|c check|a add|d drop";
 
 /// A part of a task that can be edited: its key, its name, and how to read and write it as one line.
 type Field = (char, &'static str, fn(&Task) -> String, fn(&mut Task, String));

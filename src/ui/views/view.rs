@@ -99,7 +99,9 @@ impl View {
                 (self.asked, self.pager) = (Some((*id, asked)), Pager::default());
             }
             Event::Ended(_) => {
-                self.asked.take().into_iter().for_each(|_| self.pager = Pager::default());
+                if self.asked.take().is_some() {
+                    self.pager = Pager::default();
+                }
                 (self.line, self.garden, self.notice) = Default::default();
             }
             Event::Called { agent, .. } | Event::Checked { agent, .. } if self.selected.as_ref() == Some(agent) => {
