@@ -1,5 +1,6 @@
 //! A scratch project, a scripted model, and the program between them.
 
+pub mod crowd;
 mod den;
 mod gateway;
 mod hands;
