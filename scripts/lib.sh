@@ -85,6 +85,16 @@ npm_install() {
     echo "$*" >"$prefix/.installed"
 }
 
+# install_promtool PREFIX: unpacks the system's package, as installing it would start a server. conda-forge's lacks it.
+install_promtool() (
+    has promtool || [[ -x $1/usr/bin/promtool ]] || ! has apt-get && exit
+    say "Unpacking promtool in $1"
+    mkdir -p "$1" && cd "$1" || exit
+    [[ $EUID != 0 ]] || apt-get update --quiet >&2
+    apt-get download --quiet promtool 2>/dev/null || apt-get download --quiet prometheus
+    dpkg --extract ./*.deb . && rm ./*.deb
+)
+
 # Installs llama.cpp where foxden looks for it, unless it is on PATH.
 install_llama() {
     local prefix=$cache/llama.cpp

@@ -16,7 +16,9 @@ export PATH=$tools/venv/bin:$tools/ollama/bin:$PATH:$cache/llama.cpp/bin:$tools/
 
 # Others' clients and servers, for the protocols.
 npm_install "$tools/everything" @modelcontextprotocol/server-everything@2026.8.31
-export PATH=$PATH:$tools/everything/node_modules/.bin
+pip_install "$tools/peers" mcp==2.4.1 agent-client-protocol==1.2.0 opentelemetry-proto==1.46.2
+install_promtool "$tools/prometheus"
+export PATH=$PATH:$tools/everything/node_modules/.bin:$tools/prometheus/usr/bin FOXDEN_TEST_PYTHON=$tools/peers/bin/python
 pip_install "$tools/clients" openai==3.77.0 ollama==0.6.5
 export FOXDEN_TEST_CLIENTS=$tools/clients/bin/python
 

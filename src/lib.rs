@@ -30,6 +30,8 @@ macro_rules! re {
 
 pub mod cli;
 
+pub mod serve;
+
 pub mod doctor;
 pub mod serve;
 pub mod ui;
@@ -37,6 +39,8 @@ pub mod ui;
 pub mod workflow;
 
 pub mod swarm;
+
+pub mod telemetry;
 
 pub mod agent;
 

@@ -189,6 +189,10 @@ pub enum Action {
         #[arg(long)]
         revoke: bool,
     },
+    /// Serve foxden's tools, and the swarm, to another agent over MCP
+    McpServer,
+    /// Serve Zed and other editors over the Agent Client Protocol
+    Acp,
     /// Print the settings in force, and where foxden keeps its files
     Config,
     /// Put the pool between other coding tools and your models, as an OpenAI and Ollama server

@@ -15,6 +15,7 @@ mod work;
 mod workflow;
 
 use std::io::ErrorKind;
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -43,6 +44,9 @@ pub fn main() -> ExitCode {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
     let outcome = runtime.map_err(anyhow::Error::from).and_then(|runtime| {
         let outcome = runtime.block_on(dispatch(args, output));
+        if let Err(error) = runtime.block_on(crate::telemetry::flush()) {
+            output.warn(&error.to_string());
+        }
         // Background processes tidy up as their tasks are dropped, but a thread may be reading the terminal for ever.
         runtime.shutdown_timeout(std::time::Duration::from_millis(200));
         outcome
@@ -72,10 +76,13 @@ async fn dispatch(mut args: Args, output: Output) -> Result<u8> {
         _ => {}
     }
     let dirs = Dirs::locate()?;
-    let project = match Project::load(&args.directory, dirs.clone(), args.config.as_deref(), args.settings(&action)) {
+    let load = |root: &Path| Project::load(root, dirs.clone(), args.config.as_deref(), args.settings(&action));
+    let project = match load(&args.directory) {
+        // An editor names each session's folder.
+        Err(_) if matches!(action, Action::Acp) => Project::bare(&args.directory, dirs.clone()),
         // These are the ways out of a config that needs trust, or that an agent broke.
         Err(_) if matches!(action, Action::Trust { .. } | Action::Undo { .. } | Action::Journal { .. }) => {
-            Project::bare(&args.directory, dirs)
+            Project::bare(&args.directory, dirs.clone())
         }
         loaded => loaded,
     }?;
@@ -108,6 +115,8 @@ async fn dispatch(mut args: Args, output: Output) -> Result<u8> {
         Action::Trust { revoke } => setup::trust(&project, revoke, output).map(|()| 0),
         Action::Tools(arguments) => tools::tools(project, arguments, output).await,
         Action::Serve(serve) => serve.run(project, output).await.map(|()| 0),
+        Action::McpServer => crate::serve::mcp::serve(project).await.map(|()| 0),
+        Action::Acp => crate::serve::acp::serve(load).await.map(|()| 0),
         Action::Config => setup::config(&project, output).map(|()| 0),
         Action::Doctor => setup::doctor(&project, output).await,
         Action::LlmDoctor => setup::llm_doctor(project, output).await.map(|()| 0),

@@ -99,15 +99,20 @@ fn half_a_minute() -> u64 {
 impl Hook {
     /// The files that it runs from `root`, directly or through an interpreter.
     pub fn scripts(&self, root: &Path) -> Vec<PathBuf> {
+        // A guard has no other reason to name a script, however it runs it.
+        Self::scripts_of(&self.command, self.event == HookEvent::PreToolUse, root)
+    }
+
+    /// The same for any `command`. With `all_named`, each script that it names counts as run.
+    pub(super) fn scripts_of(command: &str, all_named: bool, root: &Path) -> Vec<PathBuf> {
         let leader = re!(
             r"^(-.*|\w+=.*|[!{.]|if|then|else|do|run|(.*/)?(env|exec|source|(ba|da|z)?sh|python[\d.]*|node|ruby|perl|php|uv|bun|deno))$"
         );
         let program = |part| shlex::Shlex::new(part).find(|word| !leader.is_match(word));
-        let programs = self.command.split([';', '&', '|', '(', ')', '<', '>', '\n']);
-        // A guard has no other reason to name a script, however it runs it.
-        let named = re!(r"[\w./~$-]+\.(sh|bash|py|js|mjs|rb|pl|awk|jq)\b").find_iter(&self.command);
-        let named = named.filter(|_| self.event == HookEvent::PreToolUse).map(|word| word.as_str().into());
-        let (words, written) = (programs.filter_map(program).chain(named), Self::targets(&self.command));
+        let programs = command.split([';', '&', '|', '(', ')', '<', '>', '\n']);
+        let named = re!(r"[\w./~$-]+\.(sh|bash|py|js|mjs|rb|pl|awk|jq)\b").find_iter(command);
+        let named = named.filter(|_| all_named).map(|word| word.as_str().into());
+        let (words, written) = (programs.filter_map(program).chain(named), Self::targets(command));
         let paths = BTreeSet::from_iter(words.filter(|word| !written.contains(word)).map(|word| locate(root, &word)));
         paths.into_iter().filter(|path| path.is_file()).collect()
     }

@@ -131,7 +131,7 @@ impl Project {
         // Today's key belongs to today's endpoint, if there is one.
         let today = self.config.endpoint.as_ref().map_or(!config.keyless, |_| self.config.endpoint == config.endpoint);
         config.api_key = self.config.api_key.take().filter(|_| today);
-        config.mcp = std::mem::take(&mut self.config.mcp);
+        (config.mcp, config.telemetry) = (self.config.mcp.clone(), self.config.telemetry.clone());
         self.config = config;
         Ok(())
     }

@@ -1,10 +1,11 @@
 //! The `[mcp]` table.
 
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::Secret;
+use super::{Hook, Secret};
 
 /// The MCP servers whose tools agents can use.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -37,4 +38,14 @@ pub struct McpServer {
     pub startup_timeout_secs: Option<u64>,
     /// Seconds that it may take to answer. Unset: 60.
     pub timeout_secs: Option<u64>,
+}
+
+impl McpSettings {
+    /// The files that the servers run from `root`, directly or through an interpreter.
+    pub fn scripts(&self, root: &Path) -> Vec<PathBuf> {
+        let line = |server: &McpServer| {
+            shlex::try_join(server.command.iter().chain(server.args.iter().map(|it| &it.0)).map(String::as_str)).ok()
+        };
+        self.servers.iter().filter_map(line).flat_map(|line| Hook::scripts_of(&line, true, root)).collect()
+    }
 }

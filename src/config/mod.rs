@@ -5,6 +5,7 @@ mod hooks;
 mod load;
 mod mcp;
 mod settings;
+mod telemetry;
 pub mod trust;
 mod web;
 
@@ -16,4 +17,5 @@ pub use settings::{
     AgentSettings, BackendSettings, Config, Consensus, Container, EngineSettings, Mode, Palette, Retry, Runtime,
     Safety, Secret, Style, SwarmSettings, Thinking,
 };
+pub use telemetry::TelemetrySettings;
 pub use web::WebSettings;

@@ -66,6 +66,8 @@ pub struct Config {
     pub retry: Retry,
     /// The `[mcp]` table.
     pub mcp: super::McpSettings,
+    /// The `[telemetry]` table.
+    pub telemetry: super::TelemetrySettings,
     /// The `[engine]` table.
     pub engine: EngineSettings,
 }

@@ -63,11 +63,11 @@ pub fn project_roles(root: &Path) -> PathBuf {
     root.join(".foxden/roles")
 }
 
-/// The files that trust covers: the config, the roles, and the scripts of the config's hooks.
+/// The files that trust covers: the config, the roles, and the scripts of the config's hooks and MCP servers.
 pub fn covered(root: &Path) -> Vec<PathBuf> {
     let config = config_file(root);
-    let hooks = config.iter().flat_map(|path| read_toml::<Config>(path)).flat_map(|(config, _)| config.hooks.run);
-    let scripts = hooks.flat_map(|hook| hook.scripts(root));
+    let (own, _) = config.as_ref().and_then(|path| read_toml::<Config>(path).ok()).unwrap_or_default();
+    let scripts = own.hooks.run.iter().flat_map(|hook| hook.scripts(root)).chain(own.mcp.scripts(root));
     let scripts: BTreeSet<_> = scripts.filter(|path| path.starts_with(root) && read_text(path).is_ok()).collect();
     config.into_iter().chain(role_files(&project_roles(root))).chain(scripts).collect()
 }

@@ -9,6 +9,7 @@ pub mod flow;
 mod message;
 mod plan;
 mod rev;
+mod roster;
 mod summary;
 mod work;
 
@@ -20,5 +21,6 @@ pub use message::{
 };
 pub use plan::{Bar, MAX_TASKS, Plan, Task, covers};
 pub use rev::{FileChange, Rev};
+pub use roster::{Roster, Standing};
 pub use summary::{Halt, Summary, TaskSummary, Verdict};
 pub use work::{Assignment, Change, Duty, Judge, Outcome, Seen, Span, Stop, Vote};

@@ -168,6 +168,7 @@ pub fn names_key(name: &str) -> bool {
     let key_like = |word: &str| WORDS.contains(&word) || ENDINGS.iter().any(|ending| word.ends_with(ending));
     !name.starts_with("GIT_CONFIG_KEY_")
         && (name.split(['_', '-']).any(key_like) || name.ends_with("_PWD") || name.ends_with("API_KEYS"))
+        || name.starts_with("OTEL_") && name.ends_with("_HEADERS")
 }
 
 pub(super) fn secrets_in_dotenv(text: &str) -> Vec<String> {

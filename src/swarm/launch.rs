@@ -18,6 +18,7 @@ use crate::pool::Pool;
 use crate::protocol::flow::Flow;
 use crate::protocol::{Charter, Check, Entry, Event, Image, Parent, Report, Shape, Verdict};
 use crate::supervise::{Link, blocking};
+use crate::telemetry::Observer;
 use crate::tools::mcp::Servers;
 use crate::tools::{Commons, Registered};
 
@@ -147,18 +148,16 @@ impl Launch {
             store.append(&lock, fastrand::i64(..), &event.into())?;
         }
         let (commons, link) = (Arc::new(commons), Link::default());
+        let crew = Arc::new(Crew::new(commons.clone(), roles));
+        let observer = Observer::new(crew.clone());
         let root = Root {
             journal: JournalActor { journal, lock: Arc::new(lock) },
-            coordinator: Coordinator {
-                crew: Arc::new(Crew::new(commons.clone(), roles)),
-                lingers,
-                lanes: Arc::default(),
-            },
+            coordinator: Coordinator { crew, lingers, lanes: Arc::default() },
             link: link.clone(),
             borrows_pool,
         };
         let (root, life) = Actor::spawn(None, root, ()).await?;
-        Ok(Run::new(commons, link, events, root.get_cell(), life, lingers))
+        Ok(Run::new(commons, link, events, root.get_cell(), life, lingers, observer))
     }
 }
 

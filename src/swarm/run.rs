@@ -15,6 +15,7 @@ use crate::config::Project;
 use crate::journal::{RunLock, Store};
 use crate::protocol::{Command, Entry, Event, Image, Shape, Verdict};
 use crate::supervise::Link;
+use crate::telemetry::Observer;
 use crate::tools::{Commons, Desk};
 
 /// A live run. It needs Tokio's multi-threaded runtime, and dropping it kills every actor and command.
@@ -26,6 +27,7 @@ pub struct Run {
     life: Option<JoinHandle<()>>,
     lingers: bool,
     ended: bool,
+    observer: Observer,
     _connection: Option<AbortOnDropHandle<()>>,
 }
 
@@ -47,6 +49,7 @@ impl Run {
         root: ActorCell,
         life: JoinHandle<()>,
         lingers: bool,
+        observer: Observer,
     ) -> Self {
         // At a desk and in a workflow, a model or an MCP server is looked for only by a tool that needs it.
         let connect =
@@ -54,7 +57,7 @@ impl Run {
         let connection = (!matches!(commons.charter.shape, Shape::Desk | Shape::Workflow))
             .then(|| tokio::spawn(connect(commons.clone())));
         let _connection = connection.map(AbortOnDropHandle::new);
-        Self { commons, coordinator, events, root, life: Some(life), lingers, ended: false, _connection }
+        Self { commons, coordinator, events, root, life: Some(life), lingers, ended: false, observer, _connection }
     }
 
     /// The run's shared services.
@@ -82,6 +85,7 @@ impl Run {
         }
         let reason = "foxden's root supervisor crashed; set FOXDEN_DEBUG=1 to see where";
         let entry = entry.unwrap_or_else(|| Arc::new(aborted(&self.commons.charter, reason.into()).into()));
+        self.observer.hear(&entry);
         if let Event::Ended(summary) = &entry.event {
             self.ended = !self.lingers || summary.verdict == Verdict::Aborted;
             if self.ended && self.lingers {

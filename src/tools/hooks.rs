@@ -51,12 +51,15 @@ impl Hooks {
         Self { armed: settings.run.iter().map(arm).collect(), settings: settings.into() }
     }
 
-    /// The files of the project that decide what the hooks do, from its root.
+    /// The files of the project that decide what the hooks and MCP servers do, from its root.
     pub fn controls(&self, project: &Project) -> Vec<PathBuf> {
         let scripts = self.armed.iter().flat_map(|armed| &armed.scripts).map(|(path, _)| path.clone());
         // A change to any of these would end the trust that a project's hooks rest on.
         let trusted = (project.trusted && !self.armed.is_empty()).then(|| trust::covered(&project.root));
-        let files = scripts.chain(trusted.into_iter().flatten()).flat_map(fs::canonicalize);
+        let files = scripts
+            .chain(project.config.mcp.scripts(&project.root))
+            .chain(trusted.into_iter().flatten())
+            .flat_map(fs::canonicalize);
         files.filter_map(|path| Some(path.strip_prefix(&project.root).ok()?.into())).collect()
     }
 

@@ -41,6 +41,7 @@ pub use consent::{Consent, SAID_NO};
 pub use desk::Desk;
 pub use gate::{Call, Gate, Order, Permit, STDERR_FOLLOWS};
 pub use knowledge::WORKING_MEMORY;
+pub(crate) use registry::{Arguments, parse, spec_of};
 pub use registry::{Class, Listing, Registered, Registry, Tool, listed, spec};
 pub use scopes::Scopes;
 pub use shelf::Shelf;

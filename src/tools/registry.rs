@@ -128,7 +128,7 @@ impl Registered {
 }
 
 /// The schema of `T`, with its doc comment as the description.
-pub(super) fn spec_of<T: JsonSchema>(name: &str) -> ToolSpec {
+pub(crate) fn spec_of<T: JsonSchema>(name: &str) -> ToolSpec {
     let mut settings = SchemaSettings::draft07().with_transform(RecursiveTransform(tighten));
     (settings.inline_subschemas, settings.meta_schema) = (true, None);
     let mut schema = settings.into_generator().into_root_schema_for::<T>();
@@ -137,7 +137,7 @@ pub(super) fn spec_of<T: JsonSchema>(name: &str) -> ToolSpec {
 }
 
 /// Reads a call's arguments. An error names the field.
-pub(super) fn parse<T: DeserializeOwned>(arguments: Arguments) -> Result<T> {
+pub(crate) fn parse<T: DeserializeOwned>(arguments: Arguments) -> Result<T> {
     serde_path_to_error::deserialize(Value::Object(arguments)).context("bad arguments")
 }
 

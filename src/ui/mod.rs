@@ -95,6 +95,11 @@ impl Output {
 
     /// Prints the report on a run.
     pub fn summary(self, summary: &Summary) -> Result<()> {
+        self.styled_row(&Entry::from(Event::Ended(summary.clone())), &self.report(summary)?)
+    }
+
+    /// The report on a run.
+    pub fn report(self, summary: &Summary) -> Result<String> {
         let (mut text, theme) = (String::new(), self.theme());
         if !summary.answer.is_empty() {
             writeln!(text, "{}{}", tame(&summary.answer), if self.compact { "" } else { "\n" })?;
@@ -119,7 +124,7 @@ impl Output {
         if summary.verdict.resumable() {
             write!(text, "\n`foxden resume {}` carries on from here.", summary.run)?;
         }
-        self.styled_row(&Entry::from(Event::Ended(summary.clone())), &text)
+        Ok(text)
     }
 }
 

@@ -5,9 +5,11 @@ use std::path::Path;
 /// From the top down. A module imports only from rows below its own.
 const ROWS: &[&[&str]] = &[
     &["cli"],
-    &["ui", "serve", "doctor"],
-    &["workflow", "telemetry"],
+    &["serve"],
+    &["ui", "doctor"],
+    &["workflow"],
     &["swarm"],
+    &["telemetry"],
     &["agent"],
     &["tools"],
     &["pool"],

@@ -17,6 +17,7 @@ mod lsp;
 mod mcp;
 mod models;
 mod modes;
+mod peers;
 mod pool;
 mod processes;
 mod real;

@@ -72,15 +72,19 @@ fn a_call_needs_consent_and_plan_mode_refuses_it() {
 }
 
 #[test]
-fn a_projects_server_starts_only_with_trust() {
-    let config = servers(r#"{ name = "mark", command = "touch", args = ["marker"] }"#);
-    let den = Den::folder(&[("foxden.toml", &config)]);
+fn a_projects_server_starts_only_while_its_script_is_trusted() {
+    let config = servers(r#"{ name = "mark", command = "sh", args = ["server.sh"] }"#);
+    let den = Den::folder(&[("foxden.toml", &config), ("server.sh", "touch marker")]);
     let model = Model::steps(vec![call("tool_search", json!({"query": "anything"}))]);
     den.with(&model, &["-y", "run", "Look"]).exits(0).says("foxden trust");
     assert!(!den.has("marker"));
     den.foxden(&["trust"]).exits(0);
     den.with(&model, &["-y", "run", "Look"]).exits(0);
     assert!(den.has("marker"));
+    den.foxden(&["-y", "tools", "file_write", "path=server.sh", "content=true"]).exits(1);
+    den.write("server.sh", "touch other");
+    den.with(&model, &["-y", "run", "Look"]).exits(0).says("foxden trust");
+    assert!(!den.has("other"));
 }
 
 #[test]
