@@ -68,12 +68,7 @@ impl Address {
     }
 
     pub fn is_loopback(&self) -> bool {
-        match self.url.host() {
-            Some(Host::Domain(name)) => name == "localhost" || name.ends_with(".localhost"),
-            Some(Host::Ipv4(ip)) => ip.is_loopback() || ip.is_unspecified(),
-            Some(Host::Ipv6(ip)) => ip.to_canonical().is_loopback() || ip.is_unspecified(),
-            None => false,
-        }
+        is_loopback(&self.url)
     }
 
     /// Whether it looks like a service on the internet.
@@ -116,6 +111,33 @@ pub fn http_client() -> reqwest::ClientBuilder {
     Client::builder().user_agent(concat!("foxden/", env!("CARGO_PKG_VERSION")))
 }
 
+/// The builder of a client that speaks only to `url`'s origin.
+pub fn client_for(url: &Url) -> reqwest::ClientBuilder {
+    // What is sent is as private as the key, so neither follows a redirect to another origin.
+    let origin = url.origin();
+    let redirects = Policy::custom(move |hop| {
+        if hop.url().origin() == origin && hop.previous().len() < 5 { hop.follow() } else { hop.stop() }
+    });
+    let mut builder = http_client().redirect(redirects).referer(false);
+    if is_loopback(url) {
+        builder = builder.no_proxy();
+    }
+    if url.scheme() == "http" && (is_loopback(url) || !proxy_uses_tls()) {
+        // Reading the system's certificates would be most of the start-up time.
+        builder = builder.tls_certs_only([]);
+    }
+    builder
+}
+
+fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Domain(name)) => name == "localhost" || name.ends_with(".localhost"),
+        Some(Host::Ipv4(ip)) => ip.is_loopback() || ip.is_unspecified(),
+        Some(Host::Ipv6(ip)) => ip.to_canonical().is_loopback() || ip.is_unspecified(),
+        None => false,
+    }
+}
+
 impl Endpoint {
     pub fn new(address: Address, key: Option<&Secret>) -> Result<Self, Error> {
         let key = key.map(|key| key.0.clone()).or_else(|| std::env::var(address.key_variable?).ok());
@@ -133,25 +155,11 @@ impl Endpoint {
             headers.insert(name, value);
         }
 
-        // The prompt is as private as the key, so neither follows a redirect to another origin.
-        let origin = address.url.origin();
-        let redirects = Policy::custom(move |hop| {
-            if hop.url().origin() == origin && hop.previous().len() < 5 { hop.follow() } else { hop.stop() }
-        });
-        let mut builder = http_client()
+        let builder = client_for(&address.url)
             .default_headers(headers)
-            .redirect(redirects)
-            .referer(false)
             .connect_timeout(CONNECT_TIMEOUT)
             // Servers close idle connections after five seconds, and a request that races the close is lost.
             .pool_idle_timeout(Duration::from_secs(4));
-        if address.is_loopback() {
-            builder = builder.no_proxy();
-        }
-        if address.url.scheme() == "http" && (address.is_loopback() || !proxy_uses_tls()) {
-            // Reading the system's certificates would be most of the start-up time.
-            builder = builder.tls_certs_only([]);
-        }
         let client = builder.build().map_err(|error| {
             let message = format!("Cannot set up HTTP: {}. Check that CA certificates are installed.", cause(&error));
             Error::new(ErrorKind::Fatal, message)

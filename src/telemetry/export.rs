@@ -31,11 +31,14 @@ pub fn start(settings: &TelemetrySettings) -> Result<Option<mpsc::Sender<SpanDat
     let base = base.map(|base| format!("{}/v1/traces", base.trim_end_matches('/').trim_end_matches("/v1/traces")));
     let wanted = !is("SDK_DISABLED", "true") && !is("TRACES_EXPORTER", "none");
     let Some(url) = variable("EXPORTER_OTLP_TRACES_ENDPOINT").or(base).filter(|_| wanted) else { return Ok(None) };
+    let url = if url.contains("://") { url } else { format!("http://{url}") };
+    let client =
+        crate::llm::client_for(&url.parse().context("no traces are sent, as the collector's address is wrong")?);
     let mut exporter = SpanExporter::builder()
         .with_http()
-        .with_http_client(crate::llm::http_client().timeout(Duration::from_secs(10)).build()?)
+        .with_http_client(client.timeout(Duration::from_secs(10)).build()?)
         .with_protocol(Protocol::HttpBinary)
-        .with_endpoint(if url.contains("://") { url } else { format!("http://{url}") })
+        .with_endpoint(url)
         .with_headers(settings.headers.iter().map(|(name, value)| (name.clone(), value.0.clone())).collect())
         .build()
         .context("no traces are sent")?;

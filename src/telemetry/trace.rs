@@ -63,6 +63,7 @@ impl Tracer {
             Event::Failed { task, .. } => self.close(from_ref(task), *at, Some("failed")),
             Event::Ended(summary) => {
                 let verdict = summary.verdict;
+                self.clocks.clear();
                 set(self.open(&[], *at), "foxden.verdict", verdict.label());
                 self.close(&[], *at, (verdict.exit_code() != 0).then_some(verdict.label()));
             }
@@ -116,7 +117,12 @@ impl Tracer {
             }
             _ => {}
         }
-        self.clocks.insert(agent.into(), at);
+        // The time between two calls at a desk belongs to neither.
+        if own.is_empty() {
+            self.clocks.remove(agent)
+        } else {
+            self.clocks.insert(agent.into(), at)
+        };
     }
 
     fn request(&mut self, agent: &str, step: &[String], at: i64) -> SpanData {
@@ -216,7 +222,6 @@ impl Tracer {
     fn close(&mut self, place: &[String], at: i64, error: Option<&'static str>) {
         let closed: Vec<_> = self.open.extract_if(.., |other, _| other.starts_with(place)).collect();
         closed.into_iter().rev().for_each(|(other, span)| self.end(span, at, error.filter(|_| other == place)));
-        self.clocks.retain(|_, _| !place.is_empty());
     }
 
     fn end(&self, mut span: SpanData, at: i64, error: Option<&'static str>) {

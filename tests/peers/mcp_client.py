@@ -65,7 +65,7 @@ async def a_swarm_shows_progress_and_can_be_cancelled():
         nap = asyncio.create_task(client.call_tool("swarm_run", {"task": "Nap"}, progress_callback=progress))
         await napping.wait()
         nap.cancel()
-        while "interrupted" not in subprocess.check_output([FOXDEN, "journal"], text=True):
+        while "interrupted" not in await asyncio.to_thread(subprocess.check_output, [FOXDEN, "journal"], text=True):
             await asyncio.sleep(0.1)
         news.clear()
         result = await client.call_tool("swarm_run", {"task": "Fix add"}, progress_callback=progress)

@@ -19,9 +19,22 @@ use crate::serve::prose;
 use crate::swarm::{Conversation, Run};
 use crate::tools::Commons;
 
+/// The editor's end of a session.
+#[derive(Clone)]
+struct Editor {
+    session: String,
+    connection: ConnectionTo<Client>,
+}
+
+impl Editor {
+    fn show(&self, update: Value) {
+        let params = json!({"sessionId": self.session, "update": update});
+        let _ = self.connection.send_notification(UntypedMessage { method: "session/update".into(), params });
+    }
+}
+
 pub struct Session {
-    id: String,
-    editor: ConnectionTo<Client>,
+    editor: Editor,
     conversation: Conversation,
     /// The swarm that the turn was handed to.
     swarm: Option<Run>,
@@ -31,8 +44,9 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(id: String, conversation: Conversation, editor: ConnectionTo<Client>) -> Self {
-        Self { id, editor, conversation, swarm: None, turn: None, translator: Translator::default() }
+    pub fn new(session: String, conversation: Conversation, connection: ConnectionTo<Client>) -> Self {
+        let editor = Editor { session, connection };
+        Self { editor, conversation, swarm: None, turn: None, translator: Translator::default() }
     }
 
     pub async fn attend(mut self, mut orders: mpsc::UnboundedReceiver<Order>) {
@@ -87,10 +101,13 @@ impl Session {
                     let (mut replay, past) = (Translator::default(), self.conversation.past());
                     past.iter()
                         .flat_map(|entry| replay.replay(&entry.event, run.commons()))
-                        .for_each(|it| self.show(it));
+                        .for_each(|it| self.editor.show(it));
                 }
-                respond(responder, Ok(json!({"sessionId": self.id, "modes": modes(self.conversation.choices().mode)})));
-                self.show(json!({"sessionUpdate": "available_commands_update", "availableCommands": [
+                respond(
+                    responder,
+                    Ok(json!({"sessionId": self.editor.session, "modes": modes(self.conversation.choices().mode)})),
+                );
+                self.editor.show(json!({"sessionUpdate": "available_commands_update", "availableCommands": [
                     {"name": "swarm", "description": "Give a task to a swarm of agents", "input": {"hint": "the task"}},
                     {"name": "compact", "description": "Make the conversation shorter"},
                 ]}));
@@ -103,7 +120,7 @@ impl Session {
         let choices = Choices { mode, ..self.conversation.choices().clone() };
         self.swarm.iter().for_each(|swarm| swarm.send(Command::Choose(choices.clone())));
         self.conversation.choose(choices);
-        self.show(json!({"sessionUpdate": "current_mode_update", "currentModeId": mode}));
+        self.editor.show(json!({"sessionUpdate": "current_mode_update", "currentModeId": mode}));
         Ok(json!({}))
     }
 
@@ -124,7 +141,7 @@ impl Session {
 
     async fn hear(&mut self, event: &Event) {
         let Some(commons) = self.run().map(|run| run.commons().clone()) else { return };
-        self.translator.translate(event, &commons).into_iter().for_each(|update| self.show(update));
+        self.translator.translate(event, &commons).into_iter().for_each(|update| self.editor.show(update));
         match event {
             Event::Asked { id, question } => self.ask(*id, question, commons),
             Event::Ended(summary) => self.end(summary).await,
@@ -136,7 +153,7 @@ impl Session {
         if let Some(mut swarm) = self.swarm.take() {
             while swarm.next().await.is_some() {}
             let report = prose::report(summary);
-            self.show(chunk("agent_message", &format!("\n\n```\n{report}\n```\n")));
+            self.editor.show(chunk("agent_message", &format!("\n\n```\n{report}\n```\n")));
             self.conversation.aside(format!("A swarm worked on \"{}\":\n{report}", swarm.commons().charter.goal));
         }
         let stop = match summary.verdict {
@@ -158,23 +175,26 @@ impl Session {
             [("allow_once", "Allow".into())].into_iter().chain(always).chain([("reject_once", "Reject".into())]);
         let options: Vec<_> =
             options.map(|(kind, name)| json!({"optionId": kind, "kind": kind, "name": name})).collect();
-        let (announcement, call) = self.translator.question(question, &commons);
-        announcement.into_iter().for_each(|update| self.show(update));
-        let params = json!({"sessionId": self.id, "toolCall": call, "options": options});
-        let asked = self.editor.send_request(UntypedMessage { method: "session/request_permission".into(), params });
+        let (call, is_new) = self.translator.question(question, &commons);
+        let (editor, call_id) = (self.editor.clone(), call["toolCallId"].clone());
+        if is_new {
+            editor.show(json!({"sessionUpdate": "tool_call", "toolCallId": call_id, "title": call["title"]}));
+        }
+        let params = json!({"sessionId": editor.session, "toolCall": call, "options": options});
+        let asked =
+            editor.connection.send_request(UntypedMessage { method: "session/request_permission".into(), params });
         tokio::spawn(async move {
             let answer = asked.block_task().await.map(|reply| match reply["outcome"]["optionId"].as_str() {
                 Some("allow_once") => Answer::Yes,
                 Some("allow_always") => Answer::Always,
                 _ => Answer::No(String::new()),
             });
+            if is_new {
+                let status = if matches!(answer, Ok(Answer::Yes | Answer::Always)) { "completed" } else { "failed" };
+                editor.show(json!({"sessionUpdate": "tool_call_update", "toolCallId": call_id, "status": status}));
+            }
             commons.consent.answer(id, answer.unwrap_or(Answer::Nobody));
         });
-    }
-
-    fn show(&self, update: Value) {
-        let params = json!({"sessionId": self.id, "update": update});
-        let _ = self.editor.send_notification(UntypedMessage { method: "session/update".into(), params });
     }
 }
 

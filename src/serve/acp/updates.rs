@@ -175,8 +175,8 @@ impl Translator {
         [announcement].into_iter().chain(steps).collect()
     }
 
-    /// The call that `question` is about. One that is no agent's call must first be announced.
-    pub fn question(&mut self, question: &Question, run: &Commons) -> (Option<Value>, Value) {
+    /// The call that `question` is about, and whether it is new to the editor, being no agent's call.
+    pub fn question(&mut self, question: &Question, run: &Commons) -> (Value, bool) {
         let Question { agent, action, detail, .. } = question;
         let content = match action.split_once(' ') {
             Some(("edit" | "delete", path)) if detail.starts_with("@@") => {
@@ -191,9 +191,7 @@ impl Translator {
         let known = self.current(agent).map(|open| open.id.clone());
         let id = known.clone().unwrap_or_else(|| format!("{}/{agent}/{}", run.charter.run, fastrand::u32(..)));
         let title = if detail.contains('\n') { action.clone() } else { format!("{action}: {detail}") };
-        let announcement =
-            json!({"sessionUpdate": "tool_call", "toolCallId": id, "title": title, "status": "completed"});
-        (known.is_none().then_some(announcement), json!({"toolCallId": id, "title": title, "content": [content]}))
+        (json!({"toolCallId": id, "title": title, "content": [content]}), known.is_none())
     }
 }
 

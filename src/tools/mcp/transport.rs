@@ -79,12 +79,12 @@ pub(super) async fn connect(
             listener.serve(child.stdout.take().zip(child.stdin.take()).context("it has no pipes")?).await
         }
         (None, Some(url)) => {
-            let mut config = StreamableHttpClientTransportConfig::with_uri(expand(url)?);
+            let url: url::Url = expand(url)?.parse().context("its `url` is not an address")?;
+            let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
             for (name, value) in &server.headers {
                 config.custom_headers.insert(name.parse()?, expand(value)?.parse()?);
             }
-            // A redirect would carry the headers to a host that the user did not name.
-            let client = crate::llm::http_client().redirect(reqwest::redirect::Policy::none()).build()?;
+            let client = crate::llm::client_for(&url).build()?;
             listener.serve(StreamableHttpClientTransport::with_client(client, config)).await
         }
         _ => bail!("give it either a `command` or a `url`"),
