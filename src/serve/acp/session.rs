@@ -70,15 +70,12 @@ impl Session {
         self.conversation.next().await
     }
 
-    fn run(&self) -> Option<&Run> {
-        self.swarm.as_ref().or(self.conversation.run())
-    }
-
     /// Cancels the turn that is under way, and answers its prompt.
     async fn settle(&mut self) {
-        self.run().filter(|_| self.turn.is_some()).inspect(|run| run.send(Command::Interrupt));
+        self.swarm.iter().for_each(|swarm| swarm.send(Command::Interrupt));
+        self.conversation.interrupt();
         let turn = self.turn.take();
-        while turn.is_some() && (self.swarm.is_some() || self.conversation.is_busy()) {
+        while self.swarm.is_some() || self.conversation.is_busy() {
             let entry = self.next().await;
             self.hear(&entry.event).await;
         }
@@ -140,12 +137,14 @@ impl Session {
     }
 
     async fn hear(&mut self, event: &Event) {
-        let Some(commons) = self.run().map(|run| run.commons().clone()) else { return };
-        self.translator.translate(event, &commons).into_iter().for_each(|update| self.editor.show(update));
-        match event {
-            Event::Asked { id, question } => self.ask(*id, question, commons),
-            Event::Ended(summary) => self.end(summary).await,
-            _ => {}
+        if let Some(commons) = self.swarm.as_ref().or(self.conversation.run()).map(|run| run.commons().clone()) {
+            self.translator.translate(event, &commons).into_iter().for_each(|update| self.editor.show(update));
+            if let Event::Asked { id, question } = event {
+                self.ask(*id, question, commons);
+            }
+        }
+        if let Event::Ended(summary) = event {
+            self.end(summary).await;
         }
     }
 
