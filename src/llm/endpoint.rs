@@ -67,10 +67,6 @@ impl Address {
         self.url.origin().ascii_serialization() + &self.api
     }
 
-    pub fn is_loopback(&self) -> bool {
-        is_loopback(&self.url)
-    }
-
     /// Whether it looks like a service on the internet.
     pub fn is_public(&self) -> bool {
         self.url.scheme() == "https" && has_public_name(&self.url)

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use crate::protocol::{ASIDES, Delta, Event, Question, Rev, Roster, Shape, Span, Standing, ToolCall, Verdict, clip};
+use crate::protocol::{Delta, Event, Question, Rev, Roster, Shape, Span, Standing, ToolCall, Verdict, clip, own_words};
 use crate::serve::prose;
 use crate::supervise::blocking;
 use crate::tools::text::Document;
@@ -68,10 +68,7 @@ impl Translator {
         };
         let images = images.iter().map(|it| json!({"type": "image", "mimeType": it.media_type, "data": it.base64}));
         let images = images.map(|content| json!({"sessionUpdate": "user_message_chunk", "content": content}));
-        [chunk("user_message", text.split_once(ASIDES).map_or(text, |(own, _)| own))]
-            .into_iter()
-            .chain(images)
-            .collect()
+        [chunk("user_message", own_words(text))].into_iter().chain(images).collect()
     }
 
     pub fn translate(&mut self, event: &Event, run: &Commons) -> Vec<Value> {

@@ -11,7 +11,7 @@ use rmcp::{Peer, RoleClient, ServiceError};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::transport::{Listener, Process, connect};
+use super::transport::{Listener, Process, cause, connect};
 use super::{text_of, text_of_resource};
 use crate::config::McpServer;
 use crate::protocol::clip;
@@ -93,7 +93,7 @@ impl Server {
             Ok(Err(ServiceError::TransportClosed)) => "stopped during the call, which may have taken effect".into(),
             Ok(Err(ServiceError::TransportSend(error))) => {
                 self.state.send_replace(State::Starting);
-                format!("could not be reached: {:#}", anyhow!(error.error))
+                format!("could not be reached: {:#}", cause(error))
             }
             Ok(Err(error)) => format!("gave no usable answer: {error}"),
             Err(_) => format!("did not answer within {secs} s; raise its `timeout_secs` if it needs longer"),

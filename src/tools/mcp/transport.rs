@@ -8,8 +8,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, bail};
 use rmcp::model::{ClientConfig, Implementation, ProtocolVersion};
 use rmcp::service::{ClientInitializeError, NotificationContext, RunningService};
-use rmcp::transport::StreamableHttpClientTransport;
-use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
+use rmcp::transport::streamable_http_client::{StreamableHttpClientTransportConfig, StreamableHttpError};
+use rmcp::transport::{DynamicTransportError, StreamableHttpClientTransport};
 use rmcp::{ClientHandler, RoleClient, ServiceExt};
 use tokio::io::AsyncReadExt;
 use tokio::process::{Child, ChildStderr, Command};
@@ -90,12 +90,21 @@ pub(super) async fn connect(
         _ => bail!("give it either a `command` or a `url`"),
     };
     greeted.map_err(|error| match error {
-        ClientInitializeError::TransportError { error, .. } if server.url.is_some() => anyhow!(error.error),
+        ClientInitializeError::TransportError { error, .. } if server.url.is_some() => cause(error),
         ClientInitializeError::TransportError { .. } | ClientInitializeError::ConnectionClosed(_) => {
             anyhow!("it stopped without speaking MCP")
         }
         error => error.into(),
     })
+}
+
+/// What went wrong in a transport. rmcp's own error hides why a request failed.
+pub(super) fn cause(error: DynamicTransportError) -> anyhow::Error {
+    match error.error.downcast::<StreamableHttpError<reqwest::Error>>().map(|error| *error) {
+        Ok(StreamableHttpError::Client(error)) => error.into(),
+        Ok(error) => error.into(),
+        Err(error) => anyhow!(error),
+    }
 }
 
 fn spawn(program: &str, server: &McpServer, root: &Path) -> Result<Process> {
