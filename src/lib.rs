@@ -33,7 +33,6 @@ pub mod cli;
 pub mod serve;
 
 pub mod doctor;
-pub mod serve;
 pub mod ui;
 
 pub mod workflow;
