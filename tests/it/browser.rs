@@ -83,6 +83,7 @@ fn every_action_works_on_a_dev_server_that_the_agent_started() {
         ("click", at("#popup"), "(Form)"),
         ("list_tabs", json!({}), "1 (current): \"Form\""),
         ("close_tab", json!({"index": 2}), "index.html"),
+        ("evaluate", json!({"script": "const w = open(''); w.alert('hi'); w.close()"}), "accepted a dialog"),
         ("switch_tab", json!({"index": 0}), "(Two)"),
         ("close_tab", json!({}), "Open tabs:\n0 (current): \"Form\""),
     ];

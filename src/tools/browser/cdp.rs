@@ -23,12 +23,16 @@ use crate::safety::{Access, Guard};
 pub const PATIENCE: Duration = Duration::from_secs(90);
 const MAX_MESSAGE: usize = 128 << 20;
 const MAX_NOTES: usize = 10;
+/// Chromium sees no network in the sandbox, and pages that ask would wait for one.
+const ONLINE: &str = "Object.defineProperty(Navigator.prototype, 'onLine', {get: () => true})";
 
 pub struct Cdp {
     /// Whether the user has let the pages use the network.
     pub online: AtomicBool,
     /// The frames that are loading. A tab's own has the tab's id.
     pub loading: DashSet<Value>,
+    /// The session of each tab, by its id.
+    pub sessions: DashMap<Value, Value>,
     pub closed: CancellationToken,
     notes: std::sync::Mutex<Vec<String>>,
     pipe: Mutex<OwnedWriteHalf>,
@@ -41,8 +45,8 @@ pub struct Cdp {
 
 impl Cdp {
     pub fn new(pipe: OwnedWriteHalf, guard: Guard, root: PathBuf) -> Self {
-        let (online, loading, closed, notes, sent, waiting) = Default::default();
-        Self { online, loading, closed, notes, pipe: pipe.into(), sent, waiting, guard, root }
+        let (online, loading, sessions, closed, notes, sent, waiting) = Default::default();
+        Self { online, loading, sessions, closed, notes, pipe: pipe.into(), sent, waiting, guard, root }
     }
 
     /// Calls a method of the tab with this `session`, or else of the browser.
@@ -96,6 +100,20 @@ impl Cdp {
     async fn on_event(&self, event: &Value) -> Result<()> {
         let (session, params) = (event.get("sessionId"), &event["params"]);
         match event["method"].as_str().unwrap_or_default() {
+            // A new tab waits to be set up, so that not even a popup can open a dialog that nobody sees.
+            "Target.attachedToTarget" => {
+                for (method, arguments) in [
+                    ("Page.enable", json!({})),
+                    ("Runtime.enable", json!({})),
+                    ("Page.addScriptToEvaluateOnNewDocument", json!({"source": ONLINE})),
+                    viewport(1280, 800),
+                    ("Runtime.runIfWaitingForDebugger", json!({})),
+                ] {
+                    self.post(params.get("sessionId"), method, arguments).await?;
+                }
+                self.sessions.insert(params["targetInfo"]["targetId"].clone(), params["sessionId"].clone());
+            }
+            "Target.detachedFromTarget" => drop(self.sessions.remove(&params["targetId"])),
             "Page.frameStartedLoading" => drop(self.loading.insert(params["frameId"].clone())),
             "Page.frameStoppedLoading" => drop(self.loading.remove(&params["frameId"])),
             "Runtime.exceptionThrown" => self.note(format!("page error: {}", thrown(&params["exceptionDetails"]))),
@@ -125,6 +143,12 @@ impl Cdp {
         ensure!(!self.guard.resolve(path, Access::Read)?.absolute().is_dir(), "{url} is a folder; use file_read");
         Ok(())
     }
+}
+
+/// The call that sets a tab's size.
+pub fn viewport(width: u16, height: u16) -> (&'static str, Value) {
+    let metrics = json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
+    ("Emulation.setDeviceMetricsOverride", metrics)
 }
 
 /// A JavaScript value as text.

@@ -82,6 +82,9 @@ impl Chromium {
         });
         let prepare = async {
             cdp.call(None, "Fetch.enable", json!({"patterns": [{"urlPattern": "file:*"}]})).await?;
+            let filter = [json!({"type": "page"})];
+            let attach = json!({"autoAttach": true, "waitForDebuggerOnStart": true, "flatten": true, "filter": filter});
+            cdp.call(None, "Target.setAutoAttach", attach).await?;
             let options = json!({"proxyServer": proxy, "proxyBypassList": "<-loopback>"});
             let context = cdp.call(None, "Target.createBrowserContext", options).await?["browserContextId"].take();
             let downloads = json!({"behavior": "deny", "browserContextId": context});

@@ -114,8 +114,7 @@ struct Browser {
 
 impl Tool for Control {
     async fn run(self, call: &mut Call<'_>) -> Result<String> {
-        let url = required(self.url.as_deref(), "url");
-        let (url, outside) = match url {
+        let (url, outside) = match required(self.url.as_deref(), "url") {
             Err(_) if self.action != Action::Goto => (None, false),
             url => locate(call, url?).await.map(|(url, outside)| (Some(url), outside))?,
         };
@@ -163,7 +162,7 @@ impl Browser {
         let pages: Vec<_> = pages.filter(|page| page["browserContextId"] == *context).collect();
         for page in &pages {
             if self.tabs.iter().all(|tab| tab.id != page["targetId"]) {
-                self.tabs.extend(Tab::attach(cdp.clone(), page["targetId"].clone()).await);
+                self.tabs.extend(Tab::of(cdp, &page["targetId"]));
             }
         }
         let page = |tab: &Tab| pages.iter().find(|page| page["targetId"] == tab.id);
@@ -212,7 +211,10 @@ impl Control {
             Action::Back => drop(tab.travel(-1).await?),
             Action::Forward => drop(tab.travel(1).await?),
             Action::Reload => drop(tab.call("Page.reload", json!({"ignoreCache": true})).await?),
-            Action::Resize => drop(tab.resize(required(self.width, "width")?, required(self.height, "height")?).await?),
+            Action::Resize => {
+                let (method, size) = cdp::viewport(required(self.width, "width")?, required(self.height, "height")?);
+                tab.call(method, size).await?;
+            }
             Action::WaitFor => {
                 let state = self.state.as_deref().unwrap_or("visible");
                 ensure!(["visible", "hidden", "attached", "detached"].contains(&state), "bad arguments: `state`");
@@ -257,19 +259,15 @@ impl Control {
                 return self.save(call, "png", tab.call("Page.captureScreenshot", options).await?).await;
             }
             Action::Pdf => {
-                return self
-                    .save(call, "pdf", tab.call("Page.printToPDF", json!({"printBackground": true})).await?)
-                    .await;
+                let printed = tab.call("Page.printToPDF", json!({"printBackground": true})).await?;
+                return self.save(call, "pdf", printed).await;
             }
             Action::SwitchTab => browser.current = required(self.index, "index").map(|_| tab.id.clone())?,
             Action::CloseTab | Action::ListTabs => {
                 if self.action == Action::CloseTab {
                     let cdp = &browser.chromium.cdp;
                     cdp.call(None, "Target.closeTarget", json!({"targetId": tab.id})).await?;
-                    within(patience, || async {
-                        cdp.call(None, "Target.getTargetInfo", json!({"targetId": tab.id})).await.is_err()
-                    })
-                    .await;
+                    within(patience, || async { !cdp.sessions.contains_key(&tab.id) }).await;
                 }
                 return Ok(format!("Open tabs:\n{}", browser.survey().await?.join("\n")));
             }

@@ -10,9 +10,6 @@ use super::cdp::{Cdp, PATIENCE, shown, thrown};
 use crate::tools::keys::Key;
 use crate::tools::process::within;
 
-/// Chromium sees no network in the sandbox, and pages that ask would wait for one.
-const ONLINE: &str = "Object.defineProperty(Navigator.prototype, 'onLine', {get: () => true})";
-
 #[derive(Clone)]
 pub struct Tab {
     pub id: Value,
@@ -21,23 +18,12 @@ pub struct Tab {
 }
 
 impl Tab {
-    pub async fn attach(cdp: Arc<Cdp>, id: Value) -> Result<Self> {
-        let mut attached = cdp.call(None, "Target.attachToTarget", json!({"targetId": id, "flatten": true})).await?;
-        let tab = Self { id, session: attached["sessionId"].take(), cdp };
-        tab.call("Page.enable", json!({})).await?;
-        tab.call("Runtime.enable", json!({})).await?;
-        tab.call("Page.addScriptToEvaluateOnNewDocument", json!({"source": ONLINE})).await?;
-        tab.resize(1280, 800).await?;
-        Ok(tab)
+    pub fn of(cdp: &Arc<Cdp>, id: &Value) -> Option<Self> {
+        Some(Self { id: id.clone(), session: cdp.sessions.get(id)?.clone(), cdp: cdp.clone() })
     }
 
     pub async fn call(&self, method: &str, params: Value) -> Result<Value> {
         self.cdp.call(Some(&self.session), method, params).await
-    }
-
-    pub async fn resize(&self, width: u16, height: u16) -> Result<Value> {
-        let metrics = json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
-        self.call("Emulation.setDeviceMetricsOverride", metrics).await
     }
 
     pub async fn goto(&self, url: &str) -> Result<()> {
@@ -58,6 +44,8 @@ impl Tab {
         // By the answer, the page has dealt with the action. If it has left meanwhile, that is an error.
         let _ = self.evaluate("new Promise(done => setTimeout(done, 30))").await;
         if !within(secs, || async { !self.cdp.loading.contains(&self.id) }).await {
+            // It may never finish, and later actions must not each wait for it.
+            self.cdp.loading.remove(&self.id);
             self.cdp.note("the page is still loading".into());
         }
     }
