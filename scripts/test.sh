@@ -11,8 +11,11 @@ install_llama
 # In a prefix that it shares with llama.cpp, Ollama's runner crashes.
 conda_install "$tools/ollama" "ollama=0.24.0=cpu*"
 has go || conda_install "$tools/go" go-nocgo
-pip_install "$tools/venv" pytest pygls==3.0.0
+pip_install "$tools/venv" pytest pygls==3.0.0 ruff==0.17.8
 export PATH=$tools/venv/bin:$tools/ollama/bin:$PATH:$cache/llama.cpp/bin:$tools/go/bin
+
+npm_install "$tools/linters" eslint@9.39.5 prettier@3.10.3
+export PATH=$PATH:$tools/linters/node_modules/.bin
 
 # Others' clients and servers, for the protocols.
 npm_install "$tools/everything" @modelcontextprotocol/server-everything@2026.8.31

@@ -51,7 +51,8 @@ fn given(root: &Path, manifest: &str, command: &str) -> Vec<String> {
     Vec::from_iter(root.join(manifest).is_file().then(|| command.into()))
 }
 
-fn node(root: &Path) -> Vec<String> {
+/// The command that runs the tests of a Node project, if it has any.
+pub fn node(root: &Path) -> Vec<String> {
     let package = package(root);
     let script = package["scripts"]["test"].as_str().unwrap_or_default().trim();
     if script.is_empty() || script.contains("no test specified") {

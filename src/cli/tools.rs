@@ -49,7 +49,13 @@ pub async fn tools(project: Project, arguments: Arguments, output: Output) -> Re
             }
         }
         ["run" | "show"] => bail!("name a tool; `foxden tools` lists them"),
-        [name] | ["show", name] => registry.complete(name).and_then(|tool| row(&tool, &reference::entry(&tool)))?,
+        [name] | ["show", name] => {
+            let tool = registry.complete(name)?;
+            row(
+                &tool,
+                &format!("{}\n\nTo run it: foxden tools run {} key=value ...", reference::entry(&tool), tool.spec.name),
+            )?;
+        }
         ["run", name, ref words @ ..] | [name, ref words @ ..] => {
             let mut launch = Launch::new(project);
             launch.servers = Some(servers);

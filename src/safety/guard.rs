@@ -140,12 +140,24 @@ impl Guard {
 
     /// Checks a path that a model or a user wrote. It need not exist.
     pub fn resolve(&self, path: &str, access: Access) -> Result<SafePath, Refusal> {
+        self.check(path, access, |path| follow(path, &mut 0))
+    }
+
+    /// Checks a path that is to be moved or deleted. If it is a link, that is what is meant, not what it leads to.
+    pub fn resolve_entry(&self, path: &str) -> Result<SafePath, Refusal> {
+        self.check(path, Access::Write, |path| match path.parent().zip(path.file_name()) {
+            Some((folder, name)) => Some(follow(folder, &mut 0)?.join(name)),
+            None => follow(path, &mut 0),
+        })
+    }
+
+    fn check(&self, path: &str, access: Access, real: fn(&Path) -> Option<PathBuf>) -> Result<SafePath, Refusal> {
         let refuse = |why: &str| Refusal(format!("`{path}` {why}"));
         if path.contains('\0') || path.len() > 4096 {
             return Err(Refusal("that is not a valid path".into()));
         }
         let written = self.root.join(expand(path, self.home()));
-        let absolute = follow(&written, &mut 0).ok_or_else(|| refuse("leads through a loop of symlinks"))?;
+        let absolute = real(&written).ok_or_else(|| refuse("leads through a loop of symlinks"))?;
         let inside = absolute.strip_prefix(&self.root).ok();
         let shown = inside.unwrap_or(&absolute);
         let relative = if absolute == *self.root { ".".into() } else { shown.to_string_lossy().into_owned() };
@@ -219,6 +231,12 @@ impl Guard {
             Some([b'/', rest @ ..] | rest @ []) => Path::new(OsStr::from_bytes(rest)),
             _ => path.strip_prefix(&self.root).unwrap_or(path),
         }
+    }
+
+    /// Whether a path from the root, or an absolute one outside it, may be read and must not be changed.
+    pub fn locks(&self, relative: &Path) -> bool {
+        let is_control = relative.iter().any(|part| part == ".git") || self.locked.iter().any(|file| file == relative);
+        is_control || relative.is_absolute() && self.is_worktree()
     }
 
     /// The keys in the project's `.env` files, for a [`Masker`](super::Masker): history and logs may hold copies.

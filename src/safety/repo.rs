@@ -9,10 +9,11 @@ use super::guard::real;
 
 /// Settings for git in the sandbox. The filter makes git take a denied file's stand-in for what the index holds, and
 /// fails on one that the index lacks. Upkeep in the background would be killed half way.
-pub(super) const SETTINGS: [(&str, &str); 5] = [
+pub(super) const SETTINGS: [(&str, &str); 6] = [
     ("filter.foxden-denied.clean", "git cat-file blob :0:%f"),
     ("filter.foxden-denied.smudge", "cat"),
     ("filter.foxden-denied.required", "true"),
+    ("core.quotePath", "false"),
     ("gc.auto", "0"),
     ("maintenance.auto", "false"),
 ];

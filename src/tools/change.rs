@@ -65,11 +65,11 @@ impl Call<'_> {
             [Change { path, .. }] => format!("edit {}", path.relative()),
             _ => format!("edit {} files", changes.len()),
         };
-        if self.may_edit(&action, || changes.iter().map(|change| change.diff(changes.len() > 1)).collect()).await? {
-            for Change { path, old, .. } in &changes {
-                let unchanged = fs::read(path.absolute()).ok() == *old;
-                ensure!(unchanged, "{} changed while the user was being asked; read it again", path.relative());
-            }
+        self.may_edit(&action, || changes.iter().map(|change| change.diff(changes.len() > 1)).collect()).await?;
+        // A question or a model can take minutes.
+        for Change { path, old, .. } in &changes {
+            let unchanged = blocking(|| fs::read(path.absolute())).ok() == *old;
+            ensure!(unchanged, "{} changed in the meantime; read it again", path.relative());
         }
         let versions = changes.iter().map(|change| (change.path.relative().into(), version(change.new.as_deref())));
         self.begin(Effect::Write(versions.collect()), true).await?;

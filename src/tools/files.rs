@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::gate::Caller;
 use super::text::Document;
-use super::{Call, Tool};
+use super::{Call, Change, Tool};
 use crate::code::syntax_errors;
 use crate::config::digest;
 use crate::protocol::clip;
@@ -116,8 +116,9 @@ impl Tool for Write {
             }
             _ => masker.unmask(&self.content).as_bytes().into(),
         };
-        let report = save(call, &path, old, &new).await?;
-        call.seen.insert(name.into(), digest(&new));
+        let version = digest(&new);
+        let report = save(call, &[Change { path: path.clone(), old, new: Some(new) }]).await?;
+        call.seen.insert(name.into(), version);
         Ok(format!("Wrote {name}.{report}"))
     }
 }
@@ -126,7 +127,7 @@ impl Tool for Write {
 #[derive(Deserialize, JsonSchema)]
 pub struct Edit {
     #[serde(alias = "file_path")]
-    path: String,
+    pub(super) path: String,
     #[serde(alias = "old_string")]
     old_str: String,
     #[serde(alias = "new_string")]
@@ -136,17 +137,21 @@ pub struct Edit {
 impl Tool for Edit {
     async fn run(self, call: &mut Call<'_>) -> Result<String> {
         let path = call.writable(&self.path).await?;
-        let name = path.relative();
-        let old = load(&path)?.with_context(|| format!("{name} does not exist; create it with file_write"))?;
+        let (name, old) = (path.relative().to_owned(), load(&path)?);
+        let new = Some(self.apply(call, old.as_deref())?);
+        Ok(format!("Edited {name}.{}", save(call, &[Change { path, old, new }]).await?))
+    }
+}
+
+impl Edit {
+    /// What becomes of a file that holds `old`.
+    pub(super) fn apply(&self, call: &Call<'_>, old: Option<&[u8]>) -> Result<Vec<u8>> {
+        let old = old.with_context(|| format!("{} does not exist; create it with file_write", self.path))?;
         let masker = &call.gate.commons.masker;
         let edit = |bytes: &[u8]| {
             anyhow::Ok(open(call, bytes)?.replace(&masker.unmask(&self.old_str), &masker.unmask(&self.new_str))?)
         };
-        let new = edit(&old).or_else(|error| call.draft_of(&old).and_then(|draft| edit(&draft).ok()).ok_or(error))?;
-        let knew_it = call.order.seen.get(name) == Some(&digest(&old));
-        let report = save(call, &path, Some(old), &new).await?;
-        call.seen.extend(knew_it.then(|| (name.into(), digest(&new))));
-        Ok(format!("Edited {name}.{report}"))
+        edit(old).or_else(|error| call.draft_of(old).and_then(|draft| edit(&draft).ok()).ok_or(error))
     }
 }
 
@@ -163,32 +168,38 @@ pub(super) fn load(path: &SafePath) -> Result<Option<Vec<u8>>> {
 }
 
 /// Decodes a file, and shows its secrets to the masker, which can only restore those that it has met.
-fn open(call: &Call<'_>, bytes: &[u8]) -> Result<Document> {
+pub(super) fn open(call: &Call<'_>, bytes: &[u8]) -> Result<Document> {
     let document = Document::decode(bytes.into())?;
     call.gate.commons.masker.mask(document.text());
     Ok(document)
 }
 
-/// Writes the file, and reports the syntax errors that are new.
-async fn save(call: &mut Call<'_>, path: &SafePath, old: Option<Vec<u8>>, new: &[u8]) -> Result<String> {
-    let text =
-        |bytes: &[u8]| Document::decode(bytes.into()).map(|document| document.text().to_owned()).unwrap_or_default();
-    let (before, after) = (old.as_deref().map(text).unwrap_or_default(), text(new));
+/// Makes the changes, and reports the syntax errors that are new. A model that knew a file still does.
+pub(super) async fn save(call: &mut Call<'_>, changes: &[Change]) -> Result<String> {
+    let texts: Vec<_> = changes.iter().map(Change::texts).collect();
     // After a restart, nothing may be left that knows the secret behind a placeholder.
-    if let Some(lost) = Masker::placeholders(&after).find(|name| !before.contains(name)) {
+    let is_lost = |name: &&str| texts.iter().all(|[before, _]| !before.contains(name));
+    if let Some(lost) = texts.iter().find_map(|[_, after]| Masker::placeholders(after).find(is_lost)) {
         bail!(
             "{lost} stands for a secret that foxden does not have now; leave it out, and tell the user where it goes"
         );
     }
-    call.write(path, old.as_deref(), new).await?;
-    let mut errors = blocking(|| syntax_errors(path.absolute(), &after));
-    if !errors.is_empty() {
-        let known = blocking(|| syntax_errors(path.absolute(), &before));
-        errors.retain(|error| known.iter().all(|old| old.text != error.text));
+    call.write_all(changes).await?;
+    let mut report = String::new();
+    for (Change { path, old, new }, [before, after]) in changes.iter().zip(&texts) {
+        let name = path.relative();
+        if old.as_ref().is_none_or(|old| call.order.seen.get(name) == Some(&digest(old))) {
+            call.seen.extend(new.as_ref().map(|new| (name.into(), digest(new))));
+        }
+        let mut errors = blocking(|| syntax_errors(path.absolute(), after));
+        if !errors.is_empty() {
+            let known = blocking(|| syntax_errors(path.absolute(), before));
+            errors.retain(|error| known.iter().all(|old| old.text != error.text));
+        }
+        let place = if changes.len() > 1 { format!("in {name} ") } else { String::new() };
+        for error in errors.iter().take(3) {
+            write!(report, "\nNew syntax error {place}at line {}: {}", error.line, error.text)?;
+        }
     }
-    Ok(errors
-        .iter()
-        .take(3)
-        .map(|error| format!("\nNew syntax error at line {}: {}", error.line, error.text))
-        .collect())
+    Ok(report)
 }

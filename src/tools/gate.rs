@@ -24,7 +24,7 @@ pub(super) const IN_VIRTUALENV: &str =
 /// In what a workflow's shell step prints, this comes between its standard output and its standard error.
 pub const STDERR_FOLLOWS: char = '\u{1e}';
 const EDITS: &str = "edit files in this project";
-const NO_LOGIN: &str = "\nCommands get no keys or logins. If the remote needs one, ask the user to push.";
+const NO_LOGIN: &str = "\nCommands get no keys or logins. If the remote needs one, use the git_push tool.";
 
 /// What a role may do.
 #[derive(Clone, Debug, Default)]
@@ -225,8 +225,12 @@ impl Call<'_> {
 
     /// A path that this agent may write.
     pub async fn writable(&self, path: &str) -> Result<SafePath> {
+        self.claim(self.gate.site().await?.guard.resolve(path, Access::Write)?).await
+    }
+
+    /// Gives back a path that the path rules let be written, if the agent's mode, role and scope do too.
+    pub(super) async fn claim(&self, path: SafePath) -> Result<SafePath> {
         self.may_change()?;
-        let path = self.gate.site().await?.guard.resolve(path, Access::Write)?;
         let Assignment { role, task, .. } = &self.gate.assignment;
         let name = path.relative();
         let allowed = || self.gate.permit.writes.join(", ");
@@ -250,13 +254,12 @@ impl Call<'_> {
         self.gate.read_only().map_or(Ok(()), |why| Err(anyhow!(why)))
     }
 
-    /// Gets the consent that the mode wants for an edit, and says whether the user was asked.
-    pub(super) async fn may_edit(&self, action: &str, detail: impl FnOnce() -> String) -> Result<bool> {
-        let asks = self.gate.asks_before_changes();
-        if asks {
-            self.gate.ask(action, &detail(), Some(EDITS.into()), "pass -y or `-m auto-edit`").await?;
+    /// Gets the consent that the mode wants for an edit.
+    pub(super) async fn may_edit(&self, action: &str, detail: impl FnOnce() -> String) -> Result<()> {
+        if !self.gate.asks_before_changes() {
+            return Ok(());
         }
-        Ok(asks)
+        self.gate.ask(action, &detail(), Some(EDITS.into()), "pass -y or `-m auto-edit`").await
     }
 
     /// Runs a command in the sandbox.

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Call, files, knowledge, search, shell, turn};
+use super::{Call, files, finder, knowledge, search, shell, turn};
 use crate::protocol::{ToolCall, ToolSpec, clip};
 
 /// The tools that prompts list.
@@ -24,7 +24,7 @@ static LISTED: LazyLock<Vec<Arc<Registered>>> = LazyLock::new(|| {
         Registered::of::<files::Edit>("file_edit", Changes).listed(Listing::Always),
         Registered::of::<shell::Exec>("shell_exec", Changes).listed(Listing::Always),
         Registered::of::<search::Grep>("grep_search", Reads).listed(Listing::Always),
-        Registered::of::<Search>("tool_search", Reads).listed(Listing::Always),
+        Registered::of::<finder::Search>("tool_search", Reads).listed(Listing::Always),
         Registered::of::<Indirect>(INDIRECT, Changes).listed(Listing::Always),
         Registered::of::<turn::Submit>("plan_submit", Reads).listed(Listing::InSwarms),
         Registered::of::<turn::Ballot>("vote", Reads).listed(Listing::InSwarms),
@@ -37,6 +37,10 @@ static UNLISTED: LazyLock<Vec<Arc<Registered>>> = LazyLock::new(|| {
     let mut tools = Vec::new();
     tools.extend(super::code::tools());
     tools.extend(super::lsp::tools());
+    tools.extend(super::folders::tools());
+    tools.extend(super::edits::tools());
+    tools.extend(super::programs::tools());
+    tools.extend(super::github::tools());
     tools.extend(knowledge::tools());
     tools.extend(super::ask::tools());
     tools.extend(super::process::tools());
@@ -120,6 +124,12 @@ impl Registered {
         run: impl for<'a> Fn(Arguments, &'a mut Call<'_>) -> BoxFuture<'a, Result<String>> + Send + Sync + 'static,
     ) -> Self {
         Self { spec, class, listing: Listing::OnSearch, run: Box::new(run) }
+    }
+
+    /// The same tool with another description, for argument types that several tools share.
+    pub(super) fn about(mut self, description: &str) -> Self {
+        self.spec.description = description.into();
+        self
     }
 
     fn listed(self, listing: Listing) -> Self {
@@ -230,31 +240,6 @@ impl Registry {
 
 fn names(tools: &[Arc<Registered>]) -> String {
     tools.iter().map(|tool| tool.spec.name.as_str()).collect::<Vec<_>>().join(", ")
-}
-
-/// Find more tools
-#[derive(Deserialize, JsonSchema)]
-struct Search {
-    query: String,
-}
-
-impl Tool for Search {
-    async fn run(self, call: &mut Call<'_>) -> Result<String> {
-        let query = self.query.to_lowercase();
-        let stems: Vec<String> = (query.split(|c: char| !c.is_alphanumeric()))
-            .filter(|word| word.len() > 2)
-            .map(|word| word.chars().take(5).collect())
-            .collect();
-        let score = |tool: &ToolSpec| {
-            let text = format!("{0} {0} {1}", tool.name, tool.description.to_lowercase());
-            stems.iter().map(|stem| text.matches(stem).count()).sum::<usize>()
-        };
-        let unlisted = call.gate.commons.tools.unlisted().into_iter();
-        let mut found: Vec<ToolSpec> = unlisted.map(|tool| tool.spec.clone()).filter(|tool| score(tool) > 0).collect();
-        found.sort_by_key(|tool| std::cmp::Reverse(score(tool)));
-        let rows: Vec<String> = found.iter().take(3).map(serde_json::to_string).collect::<Result<_, _>>()?;
-        Ok(if rows.is_empty() { "No other tool does that; try shell_exec.".into() } else { rows.join("\n") })
-    }
 }
 
 /// Run a tool that tool_search found

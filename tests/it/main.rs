@@ -1,15 +1,20 @@
 //! The one integration test binary. Its tests drive the real `foxden` program, real git and real sockets.
 
 mod browser;
+mod build;
 mod chaos;
 mod chat;
 mod code;
+mod containers;
 mod context;
 mod desktop;
 mod edits;
 mod evidence;
+mod file_tools;
 mod frames;
 mod gateway;
+mod git;
+mod github;
 mod hooks;
 mod layers;
 mod library;

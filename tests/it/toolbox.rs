@@ -1,8 +1,9 @@
 //! The registry, and tools run by hand.
 
+use foxden::tools::Registry;
 use serde_json::json;
 
-use crate::support::{Den, Model, call};
+use crate::support::{Den, Model, Pty, call};
 
 #[test]
 fn tools_are_listed_and_shown_by_the_start_of_their_name() {
@@ -37,4 +38,52 @@ fn a_model_must_give_a_whole_name_but_in_any_case() {
     den.with(&model, &["run", "Look"]).exits(0);
     let told = model.told("coder");
     assert!(told.contains("there is no tool `knowledge_q`") && told.ends_with("one\n\n"), "{told}");
+}
+
+#[test]
+fn a_tool_that_a_search_finds_can_be_called_and_adds_nothing_to_the_prompt() {
+    let den = Den::folder(&[("a.txt", "one\n")]);
+    let search = call("tool_search", json!({"query": "renaming \"files\" OR NOT ("}));
+    let arguments = json!({"name": "file_move", "arguments": {"from": "a.txt", "to": "b.txt"}});
+    let model = Model::steps(vec![search, call("tool_call", arguments)]);
+    den.with(&model, &["-y", "run", "Rename it"]).exits(0);
+    assert!(model.told("coder").contains(r#"{"name":"file_move","description""#) && den.has("b.txt"));
+    assert!(model.requests().iter().all(|request| request.body["tools"].as_array().unwrap().len() == 7));
+}
+
+#[test]
+fn several_files_take_one_question_that_shows_them_all() {
+    let den = Den::folder(&[("a", "one\n"), ("b", "one\n")]);
+    let edits = ["a", "b"].map(|path| json!({"path": path, "old_str": "one", "new_str": "two"}));
+    let mut terminal =
+        Pty::new(&den.command(&["tools", "file_multi_edit", &json!({"edits": edits}).to_string()]), 80, 24);
+    terminal.sees("+two\nb\n").sees("edit 2 files?").press("y\r");
+    terminal.exits(0);
+    assert_eq!([den.read("a"), den.read("b")], ["two\n", "two\n"]);
+}
+
+#[test]
+fn the_right_tool_is_in_the_top_three_for_nine_of_ten_plain_requests() {
+    let registry = Registry::default();
+    for set in ["tuned\t", "unseen\t"] {
+        let rows = include_str!("../data/tool-requests.tsv").lines().filter_map(|row| row.strip_prefix(set));
+        let requests: Vec<_> = rows.filter_map(|row| row.split_once('\t')).collect();
+        let misses = Vec::from_iter(requests.iter().filter(|(right, request)| {
+            let found = registry.search(request, |_| true).unwrap();
+            !found.iter().any(|tool| right.split(' ').any(|name| name == tool.spec.name))
+        }));
+        println!("{set}{} of {}; missed: {misses:?}", requests.len() - misses.len(), requests.len());
+        assert!(requests.len() >= 50 && misses.len() * 10 <= requests.len());
+    }
+}
+
+#[test]
+fn the_reference_page_is_current() {
+    let den = Den::folder(&[]);
+    assert!(den.foxden(&["tools", "--json"]).exits(0).stdout.lines().count() >= 70);
+    let page = den.foxden(&["tools", "--markdown"]).exits(0).stdout;
+    assert!(
+        page == std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/tools.md")).unwrap(),
+        "run `cargo run -q -- tools --markdown > docs/tools.md`"
+    );
 }

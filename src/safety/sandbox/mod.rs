@@ -13,6 +13,7 @@ mod loopback;
 mod macos;
 #[cfg(target_os = "linux")]
 mod netns;
+mod outside;
 mod process;
 mod scan;
 mod scratch;
@@ -30,6 +31,7 @@ use anyhow::{Context, ensure};
 
 pub use container::validate;
 pub use loopback::Loopback;
+pub use outside::Outside;
 
 #[cfg(target_os = "linux")]
 use self::linux as native;

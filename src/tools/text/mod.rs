@@ -2,6 +2,7 @@
 
 mod encoding;
 mod locate;
+pub(super) mod patch;
 #[cfg(test)]
 mod tests;
 mod write;

@@ -83,6 +83,16 @@ impl Model {
 
     /// The same, with a window of this many tokens of four bytes, and more routes.
     pub fn with(window: usize, routes: Router, brain: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Self {
+        Self::listing(json!({"id": "scripted", "owned_by": "vllm", "max_model_len": window}), window, routes, brain)
+    }
+
+    /// The same, with this `entry` in its list of models, by which it can pass for another server.
+    pub fn listing(
+        entry: Value,
+        window: usize,
+        routes: Router,
+        brain: impl Fn(&Request) -> Reply + Send + Sync + 'static,
+    ) -> Self {
         let (brain, requests) = (Arc::new(brain), Arc::new(Mutex::new(Vec::new())));
         let log = requests.clone();
         let chat = move |headers: HeaderMap, Json(body): Json<Value>| async move {
@@ -96,7 +106,7 @@ impl Model {
             };
             tokio::task::spawn_blocking(answer).await.unwrap()
         };
-        let models = json!({"data": [{"id": "scripted", "owned_by": "vllm", "max_model_len": window}]});
+        let models = json!({"data": [entry]});
         let app = routes.route("/v1/chat/completions", post(chat)).route("/v1/models", get(async || Json(models)));
         let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
