@@ -60,21 +60,21 @@ impl Files {
         }
         let found = self.list(touched.clone());
         let was_sought = |path: &str| touched.as_ref().is_none_or(|paths| is_under(paths, path));
-        let gone = self.stamps.extract_if(|path, _| was_sought(path) && !found.contains_key(path));
-        let mut changes: Vec<_> = gone.map(|(path, _)| (path, Change::Deleted)).collect();
-        self.stamps.reserve(found.len().saturating_sub(self.stamps.len()));
+        let mut before: HashMap<_, _> = self.stamps.extract_if(|path, _| was_sought(path)).collect();
+        let mut changes = Vec::new();
+        self.stamps.reserve(found.len());
         for (path, stamp) in found {
-            match self.stamps.insert(path.clone(), stamp) {
-                None => changes.push((path, Change::Created)),
-                Some(old) if old != stamp || stamp.is_none() => changes.push((path, Change::Modified)),
-                Some(_) => {}
-            }
+            let old = before.remove(&path);
+            let change = if old.is_some() { Change::Modified } else { Change::Created };
+            changes.extend((old != Some(stamp) || stamp.is_none()).then(|| (path.clone(), change)));
+            self.stamps.insert(path, stamp);
         }
+        changes.extend(before.into_keys().map(|path| (path, Change::Deleted)));
         changes
     }
 
     /// Every file, or `only` those at and under some paths, with its stamp.
-    fn list(&self, only: Option<Arc<Paths>>) -> HashMap<String, Option<u64>> {
+    fn list(&self, only: Option<Arc<Paths>>) -> Vec<(String, Option<u64>)> {
         let (guard, watch, root) = (&self.guard, self.watch.clone(), self.guard.root().to_owned());
         let wanted = move |path: &Path, is_dir: bool| {
             let sought = only.as_ref().is_none_or(|only| covers(only, path.as_os_str()) || holds(only, path));
@@ -99,7 +99,7 @@ impl Files {
                 WalkState::Continue
             })
         });
-        Vec::from_iter(found.try_iter()).into_iter().collect()
+        found.try_iter().collect()
     }
 }
 

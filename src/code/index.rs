@@ -28,8 +28,6 @@ const SCHEMA: &str = "
 const BATCH: usize = 1000;
 /// How many rows that the user's tree does not hold may pile up, besides one for each that it does.
 const SPARE_ROWS: usize = 1000;
-/// A large file whose lines are longer than this on average was written by a program, and is not parsed.
-const MINIFIED: usize = 1000;
 
 /// The index of one tree. Everything here blocks.
 pub struct Index {
@@ -100,10 +98,10 @@ impl Index {
         if std::mem::replace(&mut self.sweeps, sweeps) != sweeps {
             self.stale.extend(self.rows.keys().cloned());
         }
-        let (is_first, changes) = (self.rows.is_empty(), self.files.changes());
-        let known = if is_first { self.stamps()? } else { HashMap::new() };
-        self.rows.reserve(known.len().min(changes.len()));
-        for (path, change) in changes {
+        let known = if self.rows.is_empty() { self.stamps()? } else { HashMap::new() };
+        self.rows.reserve(known.len());
+        self.held.reserve(known.len());
+        for (path, change) in self.files.changes() {
             match self.stamp(&path).and_then(|stamp| known.get(&stamp)).filter(|_| change == Change::Created) {
                 Some(row) => self.hold(path, Some(*row)),
                 None => self.stale.push(path),
@@ -191,12 +189,10 @@ impl Index {
 
 impl Record {
     fn of(Version { path, text, .. }: &Version) -> Result<Self> {
-        let lines = text.lines().count();
-        let is_minified = text.len() > MINIFIED * lines.max(50);
-        let facts = if is_minified { Facts::default() } else { Facts::of(Path::new(path), text) };
+        let facts = Facts::of(Path::new(path), text);
         let names = facts.symbols.iter().fold(String::from(" "), |names, symbol| names + &symbol.name + " ");
         Ok(Self {
-            lines: lines.try_into()?,
+            lines: text.lines().count().try_into()?,
             title: words(path) + &words(&names),
             names: names.to_lowercase(),
             facts: serde_json::to_string(&facts)?,

@@ -8,7 +8,8 @@ use rusqlite::OptionalExtension;
 
 use super::index::{in_parallel, words};
 use super::lsp::Position;
-use super::{Facts, Index, Language, Symbol, brief, occurrences};
+use super::symbols::parse;
+use super::{Facts, Index, Symbol, brief, occurrences};
 
 /// A word in more files than this adds to the score of a file, but does not make it a candidate.
 const COMMON: i64 = 5000;
@@ -42,14 +43,18 @@ impl Index {
         let patterns = [format!(" {lower} "), format!(" {lower}"), lower];
         let rank = |names: &str| patterns.iter().position(|pattern| names.contains(pattern));
         let (mut files, mut query) = (Vec::new(), self.db.prepare_cached("SELECT id, names, path FROM files")?);
-        let mut rows = query.query([])?;
-        while let Some(row) = rows.next()? {
+        // Once enough files match one pattern, only the stricter ones are still sought.
+        let (mut rows, mut sought, mut counts) = (query.query([])?, &patterns[..], [0; 3]);
+        while let (Some(loosest), Some(row)) = (sought.last(), rows.next()?) {
             let names = row.get_ref(1)?.as_str()?;
-            if names.contains(&patterns[2]) {
-                let (id, path) = (row.get(0)?, row.get_ref(2)?.as_str()?);
-                files.extend(
-                    (self.held.contains(&id) && lies_in(scope, path)).then(|| (rank(names), path.to_owned(), id)),
-                );
+            let Some(best) = names.contains(loosest).then(|| rank(names)).flatten() else { continue };
+            let (id, path) = (row.get(0)?, row.get_ref(2)?.as_str()?);
+            if self.held.contains(&id) && lies_in(scope, path) {
+                files.push((best, path.to_owned(), id));
+                counts[best] += 1;
+                if counts[best] >= limit && owner.is_none() {
+                    sought = &patterns[..best];
+                }
             }
         }
         files.sort_unstable();
@@ -61,7 +66,7 @@ impl Index {
             for symbol in self.facts(id)?.symbols {
                 let Some(rank) = rank(&format!(" {} ", symbol.name.to_lowercase())) else { continue };
                 let is_foreign = owner.is_some() && symbol.owner.as_deref() != owner;
-                sure += usize::from(Some(rank) == best && !is_foreign);
+                sure += usize::from(rank == best && !is_foreign);
                 found.push(((rank, is_foreign, symbol.name != name, symbol.kind.is_echo()), path.clone(), symbol));
             }
         }
@@ -82,8 +87,7 @@ impl Index {
     pub fn todos(&self, scope: &str, limit: usize) -> Result<Vec<Place>> {
         self.gather("todo OR fixme OR hack OR xxx", scope, limit, |path, text| {
             let marks = Vec::from_iter(re!(r"(?-u)\b(TODO|FIXME|HACK|XXX)\b").find_iter(text));
-            let language = Language::of(Path::new(path)).filter(|_| !marks.is_empty());
-            let tree = language.and_then(|language| language.parse(text));
+            let tree = marks.first().and_then(|_| parse(Path::new(path), text));
             let notes = marks.into_iter().filter_map(|mark| {
                 let node =
                     tree.as_ref().map(|tree| tree.root_node().descendant_for_byte_range(mark.start(), mark.end()));

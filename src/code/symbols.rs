@@ -5,10 +5,12 @@ use std::iter::successors;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
-use tree_sitter::Node;
+use tree_sitter::{Node, Tree};
 
 use super::lsp::Position;
 use super::{Language, brief, walk};
+
+const LONG_LINE: usize = 20_000;
 
 /// What sort of thing a symbol is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -112,7 +114,7 @@ impl Facts {
     /// Reads `source`, as far as it parses.
     pub fn of(path: &Path, source: &str) -> Self {
         let mut facts = Self::default();
-        let Some(tree) = Language::of(path).and_then(|language| language.parse(source)) else { return facts };
+        let Some(tree) = parse(path, source) else { return facts };
         // The symbols around the node at hand, each with the byte that it ends at.
         let mut open: Vec<(usize, usize)> = Vec::new();
         walk(tree.root_node(), |node| {
@@ -137,13 +139,18 @@ impl Facts {
 
 /// Where `name` stands in `source` as a name, rather than in a comment or a string.
 pub fn occurrences(path: &Path, source: &str, name: &str) -> Vec<Position> {
-    let language = Language::of(path).filter(|_| source.contains(name));
-    let Some(tree) = language.and_then(|language| language.parse(source)) else { return Vec::new() };
+    let Some(tree) = source.contains(name).then(|| parse(path, source)).flatten() else { return Vec::new() };
     let nodes = source.match_indices(name).filter_map(|(at, _)| {
         let node = tree.root_node().descendant_for_byte_range(at, at + name.len());
         node.filter(|node| is_name(*node) && node.byte_range().len() == name.len())
     });
     nodes.map(|node| position(node, source)).collect()
+}
+
+/// The tree of a source file, unless it is minified. A line with much data in it has few statements, and is no sign.
+pub(super) fn parse(path: &Path, source: &str) -> Option<Tree> {
+    let is_minified = source.lines().any(|line| line.len() > LONG_LINE && line.matches([';', '(']).count() > 500);
+    Language::of(path).filter(|_| !is_minified)?.parse(source)
 }
 
 fn position(node: Node, source: &str) -> Position {

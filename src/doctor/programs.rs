@@ -64,4 +64,9 @@ pub const PROGRAMS: &[Program] = &[
     Program("npx", "command -v npx", "Node checks whose script uses it", NPM),
     Program("pnpm", "pnpm --version", "Node projects with a pnpm-lock.yaml", Command("npm install -g pnpm")),
     Program("yarn", "yarn --version", "Node projects with a yarn.lock", Command("npm install -g yarn")),
+
+    Program("rust-analyzer", "rust-analyzer --version", "the lsp tools in Rust", Command("rustup component add rust-analyzer rust-src")),
+    Program("pyright", "command -v pyright-langserver", "the lsp tools in Python", Command("npm install -g pyright")),
+    Program("tsserver", "command -v typescript-language-server", "the lsp tools in JavaScript and TypeScript", Command("npm install -g typescript-language-server typescript@5")),
+    Program("gopls", "command -v gopls", "the lsp tools in Go", Command("go install golang.org/x/tools/gopls@latest")),
 ];

@@ -134,9 +134,18 @@ fn files_are_read_however_they_were_saved() {
     den.write("bom.py", format!("\u{feff}{text}"));
     den.write("latin.py", Vec::from_iter(text.chars().map(|c| c as u8)));
     den.write("wide.py", Vec::from_iter(format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes)));
+    den.write("app.min.js", "function saved(){};".repeat(2000));
     let rows = |row: &str| String::from_iter(["bom", "latin", "wide"].map(|name| format!("{name}.py:{row}\n")));
     assert_eq!(den.tool("symbol_search", json!({"name": "saved"})).stdout, rows("2: function saved: def saved()"));
     assert_eq!(den.tool("bm25_search", json!({"query": "café"})).stdout, rows("1: # café"));
+}
+
+#[test]
+fn the_closest_name_is_found_behind_any_number_of_looser_ones() {
+    let den = Den::folder(&[("z.py", "def load(): pass\n"), ("y.py", "class Z:\n    def unload(self): pass\n")]);
+    (0..5).for_each(|n| den.write(&format!("a{n}.py"), "def unload(): pass\ndef loads(): pass\n"));
+    let first = |name| den.tool("symbol_search", json!({"name": name, "limit": 1})).says("[cut").stdout;
+    assert!(first("load").starts_with("z.py:1:") && first("Z.unload").starts_with("y.py:2:"));
 }
 
 #[test]
