@@ -11,6 +11,15 @@ use super::{Input, Live};
 /// How many edits can be undone.
 const UNDO: usize = 100;
 
+/// The vi commands that are motions followed by a simpler command.
+#[rustfmt::skip]
+const VI: [(&str, &str, &str); 18] = [
+    ("x", "", "dl"), ("X", "", "dh"), ("D", "", "d$"), ("dd", "0", "d$"), ("diw", "e", "db"),
+    ("s", "", "cl"), ("S", "0", "c$"), ("C", "", "c$"), ("cc", "0", "c$"), ("ciw", "e", "cb"), ("cw", "", "ce"),
+    ("a", "l", "i"), ("A", "$", "i"), ("I", "^", "i"), ("o", "$", "o"), ("p", "l", "P"),
+    ("e", "le", "h"), ("E", "lE", "h"),
+];
+
 /// Text that is being typed.
 #[derive(Clone, Debug, Default)]
 pub struct Editor {
@@ -115,9 +124,12 @@ impl Editor {
                 used = indent;
             }
             cursor = cursor.or((at >= head.len()).then_some((used, rows.len() - 1)));
-            match rows.last_mut().filter(|_| cell != "\n") {
-                Some(row) => (*row, used) = (std::mem::take(row) + cell, used + cell.width()),
-                None => (used, ()) = (indent, rows.push(String::new())),
+            if cell == "\n" {
+                rows.push(String::new());
+                used = indent;
+            } else if let Some(row) = rows.last_mut() {
+                *row += cell;
+                used += cell.width();
             }
         }
         rows.pop();
@@ -187,32 +199,27 @@ impl Editor {
 
     /// Takes a key in normal mode.
     fn obey(&mut self, key: char) {
-        const SHORT: [(&str, &str); 7] =
-            [("x", "dl"), ("X", "dh"), ("D", "d$"), ("C", "c$"), ("s", "cl"), ("S", "cc"), ("cw", "ce")];
         let typed = format!("{}{key}", self.command.replace(String::new()).unwrap_or_default());
         let name = if typed == "0" { &typed } else { typed.trim_start_matches(|c: char| c.is_ascii_digit()) };
         let count = typed[..typed.len() - name.len()].parse::<u8>().unwrap_or(1);
-        let name = SHORT.iter().find(|(short, _)| *short == name).map_or(name, |(_, long)| long);
+        let (_, motions, name) = VI.into_iter().find(|(known, ..)| *known == name).unwrap_or((name, "", name));
         for _ in 0..count {
+            motions.chars().for_each(|motion| self.go(motion));
             match name.chars().collect::<Vec<_>>()[..] {
                 [] | ['d' | 'c' | 'r'] | ['d' | 'c', 'i'] => return self.command = Some(typed.clone()),
-                ['d', 'd'] | ['c', 'c'] => (self.go('0'), self.kill('$')).1,
-                ['d' | 'c', 'i', 'w'] => (self.go('e'), self.kill('b')).1,
                 ['d' | 'c', motion] => self.kill(motion),
-                ['r', new] => (self.kill('l'), self.text.insert(self.cursor, new)).1,
-                ['a'] => self.go('l'),
-                ['A'] => self.go('$'),
-                ['I'] => self.go('^'),
-                ['o'] => (self.go('$'), self.replace(0, "\n")).1,
-                ['p'] => (self.go('l'), self.replace(0, &self.killed.clone())).1,
+                ['r', new] => {
+                    self.kill('l');
+                    self.text.insert(self.cursor, new);
+                }
+                ['o'] => self.replace(0, "\n"),
                 ['P'] => self.replace(0, &self.killed.clone()),
                 ['u'] => self.take_back(),
-                [motion @ ('e' | 'E')] => ['l', motion, 'h'].into_iter().for_each(|motion| self.go(motion)),
                 [motion] => self.go(motion),
                 _ => {}
             }
         }
-        if name.starts_with(['i', 'I', 'a', 'A', 'o', 'c']) {
+        if name.starts_with(['i', 'o', 'c']) {
             self.command = None;
         } else if self.target('$') == Some(self.cursor) && self.target('0') != Some(self.cursor) {
             self.go('h');

@@ -11,6 +11,7 @@ use crossterm::terminal;
 use ratatui::backend::CrosstermBackend;
 use ratatui::text::Line;
 use ratatui::{Frame, Terminal};
+use rustix::termios::{OptionalActions, tcgetattr, tcsetattr};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc;
 
@@ -79,7 +80,7 @@ impl Live {
 
 /// The terminal in raw mode, until this is dropped. There can be one at a time.
 pub struct Screen {
-    inputs: mpsc::UnboundedReceiver<io::Result<Event>>,
+    inputs: mpsc::UnboundedReceiver<Event>,
     reader: std::sync::mpsc::Receiver<()>,
     signals: Signals,
     full: Option<Terminal<CrosstermBackend<Stdout>>>,
@@ -119,12 +120,10 @@ impl Screen {
         std::thread::spawn(move || {
             let _alive = alive;
             while !sender.is_closed() {
-                let Some(event) = event::poll(POLL).and_then(|ready| ready.then(event::read).transpose()).transpose()
-                else {
-                    continue;
-                };
-                if event.is_err() | sender.send(event).is_err() {
-                    break;
+                match event::poll(POLL).and_then(|ready| ready.then(event::read).transpose()) {
+                    Ok(Some(event)) => drop(sender.send(event)),
+                    Ok(None) => nudge(),
+                    Err(_) => break,
                 }
             }
         });
@@ -143,11 +142,11 @@ impl Screen {
                     let _ = rustix::process::kill_current_process_group(rustix::process::Signal::TSTP);
                     take().map_or(Input::Quit, |()| Input::Resize)
                 }
-                Some(Ok(Event::Key(key))) if key.is_press() => Input::Key(key),
-                Some(Ok(Event::Paste(text))) => Input::Paste(text.replace("\r\n", "\n").replace('\r', "\n")),
-                Some(Ok(Event::Resize(..))) => Input::Resize,
-                Some(Ok(_)) => continue,
-                Some(Err(_)) | None => Input::Quit,
+                Some(Event::Key(key)) if key.is_press() => Input::Key(key),
+                Some(Event::Paste(text)) => Input::Paste(text.replace("\r\n", "\n").replace('\r', "\n")),
+                Some(Event::Resize(..)) => Input::Resize,
+                Some(_) => continue,
+                None => Input::Quit,
             };
         }
     }
@@ -222,6 +221,14 @@ impl Drop for Screen {
         if !std::thread::panicking() {
             self.release();
         }
+    }
+}
+
+/// crossterm reads 1 KiB each time that it is woken, and leaves the rest of a burst until the next key. Setting the
+/// terminal's modes to what they are wakes it again.
+fn nudge() {
+    if rustix::io::ioctl_fionread(stdin()).is_ok_and(|unread| unread > 0) {
+        let _ = tcgetattr(stdin()).and_then(|modes| tcsetattr(stdin(), OptionalActions::Now, &modes));
     }
 }
 

@@ -142,6 +142,13 @@ fn paste_completion_history_and_search_fill_the_line() {
 }
 
 #[test]
+fn a_long_burst_of_keys_arrives_whole() {
+    let (den, model, words) = (Den::repo(&[]), obedient(), "word ".repeat(500));
+    at_rest(&den.terminal(&model, &[])).press(&format!("{words}end?\r")).sees("Answer 1.");
+    assert!(model.told("coder").contains(&format!("{words}end?")));
+}
+
+#[test]
 fn vi_keys_come_on_request() {
     let (den, model) = (Den::repo(&[]), obedient());
     let pty = Pty::new(den.command(&["--endpoint", &model.url]).env("FOXDEN_VIM_MODE", "1"), 80, 24);

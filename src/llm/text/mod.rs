@@ -142,7 +142,7 @@ impl<'a> Scanner<'a> {
             };
             if !special || self.untouched {
                 self.keep(&rest[..first.len_utf8()], deltas);
-            } else if !ended && rest.len() < LOOKAHEAD + 4 {
+            } else if !ended && rest.len() < LOOKAHEAD + 4 && !self.is_clear(first, rest) {
                 break;
             } else {
                 self.step(rest, ended, deltas);
@@ -152,6 +152,16 @@ impl<'a> Scanner<'a> {
             }
         }
         self.input = input;
+    }
+
+    /// Whether no more text can change what `rest` starts with, so that a slow stream need not be held up.
+    fn is_clear(&self, first: char, rest: &str) -> bool {
+        match first {
+            '\n' => true,
+            '`' => !self.line_start && rest[1..].starts_with(|next| next != '`'),
+            'c' => !OPENERS.iter().any(|opener| opener.starts_with(rest) || rest.starts_with(opener)),
+            _ => false,
+        }
     }
 
     /// Deals with whatever starts at a character that may mean something.

@@ -10,6 +10,7 @@ mod transcript;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Result, ensure};
 pub use composer::Composer;
@@ -17,6 +18,7 @@ use futures_util::future::OptionFuture;
 use meter::Meter;
 use queue::Queue;
 use serde_json::json;
+use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 pub use transcript::{FOX, Transcript};
@@ -29,6 +31,8 @@ use crate::swarm::{Conversation, Launch};
 
 /// The most bytes of a mentioned file, or of a command's output, that go to the model.
 const MAX_ASIDE: usize = 16_000;
+/// How long leaving waits for work to stop. The journal has all that the next sitting needs either way.
+const PATIENCE: Duration = Duration::from_secs(5);
 
 /// Why a chat hands the terminal back.
 #[derive(Clone, Debug, PartialEq)]
@@ -97,6 +101,8 @@ pub struct Chat {
     exit: Option<Exit>,
     /// The terminal's state, once there has been one.
     view: Option<terminal::View>,
+    /// The piped line that was being waited for when the queue lent the chat out.
+    reading: Option<JoinHandle<Result<Option<String>>>>,
     /// Whether it is drawn on a terminal, where a person types.
     attended: bool,
     /// The exit code that piped lines have earned.
@@ -124,6 +130,7 @@ impl Chat {
             job: None,
             exit: None,
             view: None,
+            reading: None,
             attended: false,
             code: 0,
             split: false,
@@ -140,6 +147,11 @@ impl Chat {
         exit
     }
 
+    /// Has it begin with `line`.
+    pub fn begin_with(&mut self, line: &str) -> Result<()> {
+        self.queue.add(line).map(drop)
+    }
+
     /// Takes one turn on `task`, and gives the exit code.
     pub async fn once(mut self, task: &str) -> Result<u8> {
         self.say(task).await?;
@@ -154,8 +166,9 @@ impl Chat {
     /// Stops what is under way, and waits for its last news.
     async fn settle(&mut self) {
         self.interrupt();
-        while self.is_busy() {
-            let wake = self.wait().await;
+        while self.is_busy()
+            && let Ok(wake) = tokio::time::timeout(PATIENCE, self.wait()).await
+        {
             self.take(wake).await;
         }
     }

@@ -4,7 +4,6 @@ use std::io::{BufRead, IsTerminal, Read, stdin};
 
 use anyhow::{Result, ensure};
 use serde_json::json;
-use tokio::task::JoinHandle;
 
 use super::{Chat, Exit, News};
 use crate::protocol::{Answer, Command, Event, Summary, Verdict};
@@ -15,7 +14,7 @@ const MAX_LINE: u64 = 4 << 20;
 /// Takes each line when the one before it is done, while the input is `open`, and then works through the queue.
 pub async fn attend(chat: &mut Chat, mut open: bool) -> Result<Exit> {
     let (mut signals, mut narrator) = (Signals::catch()?, Narrator::new(chat.output));
-    let (mut reading, mut asked) = (None::<JoinHandle<_>>, None);
+    let (mut reading, mut asked) = (chat.reading.take(), None);
     loop {
         for (id, prompt) in show(chat, &mut narrator)? {
             if stdin().is_terminal() {
@@ -26,6 +25,7 @@ pub async fn attend(chat: &mut Chat, mut open: bool) -> Result<Exit> {
             }
         }
         if let Some(exit) = chat.exit.take() {
+            chat.reading = reading;
             return Ok(exit);
         }
         if !open && !chat.is_busy() && chat.queue.rows().len() == 0 {

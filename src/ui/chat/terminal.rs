@@ -10,7 +10,7 @@ use tokio::time::Instant;
 use super::commands::name;
 use super::{Chat, Composer, Exit, News, Transcript};
 use crate::config::Mode;
-use crate::protocol::{Answer, Command, Event, Verdict};
+use crate::protocol::{Command, Event, Verdict};
 use crate::ui::text::printable;
 use crate::ui::{Input, Live, Prompt, Screen, Tone};
 
@@ -47,7 +47,9 @@ pub async fn attend(chat: &mut Chat) -> Result<Exit> {
         let pause = if drawn.elapsed() < FRAME {
             FRAME
         } else {
-            screen.paint(&view.transcript.finished(), view.live(chat))?;
+            if screen.paint(&view.transcript.finished(), view.live(chat)).is_err() {
+                break Exit::Quit(Verdict::Interrupted.exit_code());
+            }
             drawn = Instant::now();
             match (chat.is_busy() && !view.is_asking(), chat.queue.rows().len()) {
                 (true, _) => SPIN,
@@ -141,7 +143,7 @@ impl View {
                     self.transcript.details(prompt);
                 }
                 if let Some(answer) = answer {
-                    self.transcript.add(&News::Text(format!("{} {}", prompt.title(), said(&answer, prompt))));
+                    self.transcript.answered(prompt, &answer);
                     chat.conversation.send(Command::Answer(*id, answer));
                     self.asked = None;
                 }
@@ -207,15 +209,5 @@ impl View {
         let parts: String = parts.map(|part| format!("{}{}", theme.dot(), printable(&part))).collect();
         let tone = if mode >= Mode::Yolo { Tone::Wary } else { Tone::Code };
         Line::from(vec![theme.span(tone, format!("  {}", name(&mode))), theme.span(Tone::Muted, parts)])
-    }
-}
-
-/// The user's answer, for the record.
-fn said(answer: &Answer, prompt: &Prompt) -> String {
-    match answer {
-        Answer::Always => format!("Always: {}", prompt.rule().unwrap_or_default()),
-        Answer::No(why) => format!("No. {why}"),
-        Answer::Words(words) => words.clone(),
-        _ => "Yes.".into(),
     }
 }

@@ -4,7 +4,7 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
 use super::News;
-use crate::protocol::{Delta, Event, Reply, Summary, ToolCall, ToolResult, Verdict, own_words};
+use crate::protocol::{Answer, Delta, Event, Reply, Summary, ToolCall, ToolResult, Verdict, own_words};
 use crate::ui::markdown::Markdown;
 use crate::ui::narrator::subject;
 use crate::ui::text::{hang, lines, printable};
@@ -89,7 +89,21 @@ impl Transcript {
     /// What a question is about.
     pub fn details(&mut self, prompt: &Prompt) {
         self.change = diff::is_diff(&prompt.question.detail).then(String::new);
-        self.block(prompt.details(self.theme(), self.width));
+        let details = prompt.details(self.theme(), self.width);
+        let title = lines(&prompt.question.action, Style::new().bold());
+        let marker = self.theme().span(Tone::Wary, self.theme().glyph("◆ ", "? "));
+        self.block([hang(marker, &title, self.width), details].concat());
+    }
+
+    /// What the user answered to it.
+    pub fn answered(&mut self, prompt: &Prompt, answer: &Answer) {
+        let text = match answer {
+            Answer::Always => format!("Always {}", prompt.rule().unwrap_or_default()),
+            Answer::No(why) => format!("No. {why}"),
+            Answer::Words(words) => words.clone(),
+            _ => "Yes".into(),
+        };
+        self.under(lines(&text, self.theme().style(Tone::Muted)));
     }
 
     /// Adds `news`.
@@ -182,7 +196,7 @@ impl Transcript {
     /// Makes final whatever has streamed.
     fn close(&mut self) {
         let reasoning = std::mem::take(&mut self.reasoning);
-        if self.output.verbose {
+        if self.output.verbose && !reasoning.is_empty() {
             self.block(hang(
                 "  ".into(),
                 &lines(reasoning.trim(), self.theme().style(Tone::Muted).italic()),
@@ -209,7 +223,7 @@ impl Transcript {
         let failed = result.failed || re!(r"\[(exit [1-9]|killed by|timed out)[^\]\n]*\]$").is_match(&result.text);
         let marker = match failed {
             true => theme.span(Tone::Bad, theme.glyph("✗ ", "x ")),
-            false => theme.span(Tone::Good, theme.glyph("✓ ", "+ ")),
+            false => theme.span(Tone::Good, theme.glyph("✓ ", "* ")),
         };
         let mut title = self.shortened(lines(&format!(" {}", call.as_ref().map_or("", subject)), Style::new()), FEW);
         title[0].spans.insert(0, Span::styled(printable(tool), Style::new().bold()));
@@ -220,7 +234,10 @@ impl Transcript {
             self.under(self.shortened(rows, FEW));
         }
         if let Some(change) = self.change.take().filter(|_| !self.output.compact) {
-            self.finished.extend(self.shortened(diff::rows(&change, theme, self.width, self.split), MANY));
+            // The title has named a file tool's one file already.
+            let is_named = matches!(tool, "file_edit" | "file_write");
+            let change = change.find("\n@@").filter(|_| is_named).map_or(&*change, |at| &change[at + 1..]);
+            self.finished.extend(self.shortened(diff::rows(change, theme, self.width, self.split), MANY));
         }
     }
 
@@ -246,6 +263,8 @@ impl Transcript {
     }
 
     fn block(&mut self, rows: Vec<Line<'static>>) {
+        // A reply that something cuts into goes on under a new bullet.
+        self.reply.iter_mut().for_each(|(_, begun)| *begun = false);
         self.finished.extend(self.gap().filter(|_| !rows.is_empty()).into_iter().chain(rows));
     }
 
