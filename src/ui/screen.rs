@@ -135,9 +135,7 @@ impl Screen {
         loop {
             let event = tokio::select! { event = self.inputs.recv() => event, () = self.signals.next() => None };
             return match event {
-                Some(Ok(Event::Key(KeyEvent {
-                    code: KeyCode::Char('z'), modifiers: KeyModifiers::CONTROL, ..
-                }))) => {
+                Some(Event::Key(KeyEvent { code: KeyCode::Char('z'), modifiers: KeyModifiers::CONTROL, .. })) => {
                     self.release();
                     let _ = rustix::process::kill_current_process_group(rustix::process::Signal::TSTP);
                     take().map_or(Input::Quit, |()| Input::Resize)

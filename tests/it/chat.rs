@@ -87,6 +87,17 @@ fn a_conversation_outlasts_an_outage() {
 }
 
 #[test]
+fn a_turn_that_fails_does_not_end_the_conversation() {
+    let model = Model::new(
+        |request| if request.news.contains("Well?") { say("Sorry.") } else { write("calc.py", "add = 1\n") },
+    );
+    let den = Den::repo(&CALC);
+    chat(&den, &model, &["-y", "--resume-session", "s"], "Fix add\n").exits(1).says("FROST not done");
+    chat(&den, &model, &["-y", "--resume-session", "s"], "Well?\n/undo\n/undo\n").exits(0).says("Sorry.");
+    assert_eq!(den.git(&["status", "--porcelain"]), "");
+}
+
+#[test]
 fn undo_and_restore_take_back_files_and_words_together() {
     let (den, model) = (Den::repo(&[]), obedient());
     let input = "/undo\nwrite a.txt one\n/checkpoint good\nwrite a.txt two\nwrite b.txt three\n/undo\n!ls\n\

@@ -131,6 +131,7 @@ impl Chat {
                 format!("Vim mode is {}.", on_or_off(self.vi))
             }
             ("clear", _) => {
+                Box::pin(self.settle()).await;
                 self.conversation.clear().await;
                 self.measure();
                 "Cleared: this is a new conversation.".into()

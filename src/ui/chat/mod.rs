@@ -23,9 +23,9 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 pub use transcript::{FOX, Transcript};
 
-use super::{Output, Screen};
+use super::{Output, Screen, Status};
 use crate::config::{Mode, Project, read_text, variable};
-use crate::protocol::{Answer, Command, Entry, Event, Image, Shape, ToolCall, clip};
+use crate::protocol::{Answer, Command, Entry, Event, Image, Shape, Summary, ToolCall, Verdict, clip};
 use crate::safety::{Access, Guard};
 use crate::swarm::{Conversation, Launch};
 
@@ -50,6 +50,8 @@ pub enum Exit {
 pub enum News {
     /// What happened in the conversation.
     Event(Arc<Entry>),
+    /// How a turn went.
+    Verdict(Status, String),
     /// A line of theirs is being acted on.
     Line(String),
     /// What one of their commands gave.
@@ -107,6 +109,8 @@ pub struct Chat {
     attended: bool,
     /// The exit code that piped lines have earned.
     code: u8,
+    /// Whether this turn has changed a file.
+    changed: bool,
     vi: bool,
     split: bool,
     /// What `/plan` goes back to.
@@ -133,6 +137,7 @@ impl Chat {
             reading: None,
             attended: false,
             code: 0,
+            changed: false,
             split: false,
         };
         chat.measure();
@@ -200,13 +205,7 @@ impl Chat {
     async fn take(&mut self, wake: Wake) {
         let result = match wake {
             Wake::Due(line) => return self.submit(&line).await,
-            Wake::Event(entry) => {
-                self.meter.apply(&entry);
-                if let (Event::Touched { agent: Some(_), span }, true) = (&entry.event, self.attended) {
-                    self.news.extend(self.conversation.diff_of(span).map(News::Change));
-                }
-                return self.news.push_back(News::Event(entry));
-            }
+            Wake::Event(entry) => return self.hear(&entry),
             Wake::Done(Ok(Fruit::Ran(command, output))) => {
                 self.conversation.aside(format!("The user ran `{command}`:\n{}", clip(&output, MAX_ASIDE)));
                 Ok(output.strip_suffix("[exit 0]").unwrap_or(&output).trim_end().into())
@@ -216,6 +215,26 @@ impl Chat {
             Wake::Done(Err(error)) => Err(error),
         };
         self.tell(result);
+    }
+
+    fn hear(&mut self, entry: &Arc<Entry>) {
+        self.meter.apply(entry);
+        self.news.push_back(News::Event(entry.clone()));
+        match &entry.event {
+            Event::Touched { agent: Some(_), span } => {
+                self.changed |= span.before != span.after;
+                self.news
+                    .extend(self.attended.then(|| self.conversation.diff_of(span).ok()).flatten().map(News::Change));
+            }
+            Event::Ended(Summary { verdict, reason, .. }) => {
+                self.ended(verdict.exit_code());
+                // An answer to a question needs no verdict.
+                if std::mem::take(&mut self.changed) || *verdict != Verdict::Unverified {
+                    self.news.push_back(News::Verdict((*verdict).into(), format!("{}: {reason}", verdict.label())));
+                }
+            }
+            _ => {}
+        }
     }
 
     /// Acts on one line of the user's.

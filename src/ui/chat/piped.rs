@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 
 use super::{Chat, Exit, News};
-use crate::protocol::{Answer, Command, Event, Summary, Verdict};
+use crate::protocol::{Answer, Command, Event, Verdict};
 use crate::ui::{Narrator, Prompt, Signals, Status};
 
 const MAX_LINE: u64 = 4 << 20;
@@ -58,42 +58,29 @@ pub async fn attend(chat: &mut Chat, mut open: bool) -> Result<Exit> {
 fn show(chat: &mut Chat, narrator: &mut Narrator) -> Result<Vec<(u64, Prompt)>> {
     let (output, mut questions) = (chat.output, Vec::new());
     let at = jiff::Timestamp::now().as_millisecond();
-    while let Some(news) = chat.news.pop_front() {
-        let entry = match news {
-            News::Event(entry) => entry,
+    for news in chat.news.drain(..) {
+        match news {
+            News::Event(entry) => {
+                match &entry.event {
+                    Event::Asked { id, question } => questions.push((*id, Prompt::new(question.clone()))),
+                    Event::Replied { reply, .. } if reply.calls.is_empty() && !output.json => {
+                        output.row(&entry, reply.text.trim())?;
+                    }
+                    _ => {}
+                }
+                match &entry.event {
+                    _ if output.json => output.row(&entry, "")?,
+                    Event::Checked { objection: None, .. } | Event::Resumed | Event::Assigned(_) => {}
+                    event => narrator.line(event).into_iter().for_each(|line| output.styled_warn(&line)),
+                }
+            }
             News::Text(text) | News::Diff(text) => {
                 output.row(&json!({"at": at, "type": "output", "text": text}), text.trim_end())?;
-                continue;
             }
-            News::Fault(text) if output.json => {
-                output.row(&json!({"at": at, "type": "error", "text": text}), "")?;
-                continue;
-            }
-            News::Fault(text) => {
-                output.remark(Status::Wilt, &text);
-                continue;
-            }
-            News::Line(_) | News::Change(_) => continue,
-        };
-        match &entry.event {
-            Event::Asked { id, question } => questions.push((*id, Prompt::new(question.clone()))),
-            Event::Ended(summary) => chat.ended(summary.verdict.exit_code()),
-            _ => {}
-        }
-        match &entry.event {
-            _ if output.json => output.row(&entry, "")?,
-            Event::Ended(Summary { verdict, reason, .. }) => {
-                output.remark((*verdict).into(), &format!("{}: {reason}", verdict.label()));
-            }
-            Event::Checked { objection: None, .. } | Event::Resumed | Event::Assigned(_) => {}
-            event => {
-                if let Event::Replied { reply, .. } = event
-                    && reply.calls.is_empty()
-                {
-                    output.row(&entry, reply.text.trim())?;
-                }
-                narrator.line(event).into_iter().for_each(|line| output.styled_warn(&line));
-            }
+            News::Fault(text) if output.json => output.row(&json!({"at": at, "type": "error", "text": text}), "")?,
+            News::Fault(text) => output.remark(Status::Wilt, &text),
+            News::Verdict(status, text) if !output.json => output.remark(status, &text),
+            News::Verdict(..) | News::Line(_) | News::Change(_) => {}
         }
     }
     Ok(questions)

@@ -4,7 +4,7 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
 use super::News;
-use crate::protocol::{Answer, Delta, Event, Reply, Summary, ToolCall, ToolResult, Verdict, own_words};
+use crate::protocol::{Answer, Delta, Event, Reply, ToolCall, ToolResult, own_words};
 use crate::ui::markdown::Markdown;
 use crate::ui::narrator::subject;
 use crate::ui::text::{hang, lines, printable};
@@ -38,8 +38,6 @@ pub struct Transcript {
     calls: Vec<ToolCall>,
     /// The diff of the first of them, which is empty if the user has seen it.
     change: Option<String>,
-    /// Whether this turn has changed a file.
-    changed: bool,
     doing: &'static str,
 }
 
@@ -117,12 +115,10 @@ impl Transcript {
                 self.doing = if self.reply.is_some() { self.doing } else { "Working" };
             }
             News::Text(text) => self.block(hang("  ".into(), &lines(text, Style::new()), self.width)),
+            News::Verdict(status, text) => self.remark(*status, text),
             News::Fault(text) => self.remark(Status::Wilt, text),
             News::Diff(text) => self.block(diff::rows(text, theme, self.width, self.split)),
-            News::Change(text) => {
-                self.changed |= !text.is_empty();
-                self.change.get_or_insert_with(|| text.clone());
-            }
+            News::Change(text) => _ = self.change.get_or_insert_with(|| text.clone()),
         }
     }
 
@@ -152,7 +148,10 @@ impl Transcript {
             Event::Told { .. } | Event::Heard { .. } => {
                 (self.doing, self.calls) = ("Waiting for the model", Vec::new())
             }
-            Event::Ended(summary) => self.ended(summary),
+            Event::Ended(_) => {
+                self.close();
+                (self.calls, self.change, self.doing) = (Vec::new(), None, "Working");
+            }
             Event::Downloading { done, total, .. } => self.doing = if done < total { "Downloading" } else { "Working" },
             Event::Checked { objection: Some(_), .. }
             | Event::Compacted { .. }
@@ -239,15 +238,6 @@ impl Transcript {
             let change = change.find("\n@@").filter(|_| is_named).map_or(&*change, |at| &change[at + 1..]);
             self.finished.extend(self.shortened(diff::rows(change, theme, self.width, self.split), MANY));
         }
-    }
-
-    fn ended(&mut self, Summary { verdict, reason, .. }: &Summary) {
-        self.close();
-        // An answer to a question needs no verdict.
-        if std::mem::take(&mut self.changed) || *verdict != Verdict::Unverified {
-            self.remark((*verdict).into(), &format!("{}: {reason}", verdict.label()));
-        }
-        (self.calls, self.change, self.doing) = (Vec::new(), None, "Working");
     }
 
     fn remark(&mut self, status: Status, text: &str) {
