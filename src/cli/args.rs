@@ -82,7 +82,10 @@ pub struct Args {
 pub enum Action {
     /// Talk with one agent, which works in place [default]
     #[command(visible_alias = "c")]
-    Chat,
+    Chat {
+        /// The first thing to say
+        line: Option<String>,
+    },
     /// Give a task to one agent, which works in place
     #[command(visible_alias = "r")]
     Run {

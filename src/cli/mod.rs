@@ -66,7 +66,7 @@ async fn dispatch(mut args: Args, output: Output) -> Result<u8> {
         (Some(task), None) => Action::Run { task },
         (None, Some(action)) => action,
         (None, None) if args.tui => Action::Dashboard(look::Dashboard::default()),
-        (None, None) => Action::Chat,
+        (None, None) => Action::Chat { line: None },
     };
     // These need no project, so a broken config does not stand in their way.
     match &action {
@@ -88,8 +88,8 @@ async fn dispatch(mut args: Args, output: Output) -> Result<u8> {
     }?;
     let output = Output { palette: project.config.theme, ..output };
     match action {
-        Action::Chat => chat::talk(project, None, &args, output).await,
-        Action::Run { task } if args.resume_session.is_some() => chat::talk(project, Some(&task), &args, output).await,
+        Action::Chat { line } => chat::talk(project, line.as_deref(), &args, output).await,
+        Action::Run { task } if args.resume_session.is_some() => chat::once(project, &task, &args, output).await,
         _ if args.resume_session.is_some() => anyhow::bail!("--resume-session goes with `chat` or `run`"),
         Action::Run { task } => work::start(project, Shape::Solo, Some(task), &args, output).await,
         Action::MultiChat { task, .. } => work::start(project, Shape::Swarm, task, &args, output).await,

@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use crate::support::{
-    CALC, Den, Live, Model, Nap, Ran, Reply, Request, approve, call, done, fix_calc, plan, say, task, write,
+    CALC, Den, Live, Model, Nap, Ran, Reply, Request, approve, call, done, fix_calc, installed, plan, say, task, write,
 };
 
 /// A model that obeys the last `write FILE TEXT` or `run COMMAND` that it was told, and otherwise counts its turns.
@@ -22,6 +22,16 @@ pub fn obey(request: &Request) -> Reply {
         Some(found) => write(&found[1], &format!("{}\n", &found[2])),
         None => say(&format!("Answer {}.", request.step + 1)),
     }
+}
+
+/// A model whose swarm writes `a.txt`.
+pub fn team() -> Model {
+    Model::new(|request| match (&*request.role, &*request.task, request.step) {
+        ("architect", ..) => plan(&[task("a", &["a.txt"], &[])]),
+        ("reviewer", ..) => approve(),
+        (_, "a", 0) => write("a.txt", "one\n"),
+        _ => done(),
+    })
 }
 
 fn lines(text: &str) -> Stdio {
@@ -209,14 +219,20 @@ fn the_other_commands_answer_without_a_model() {
 }
 
 #[test]
+fn mcp_lists_a_servers_offer_and_sends_its_prompt() {
+    let Some(_) = installed("mcp-server-everything") else { return };
+    let (den, model) = (Den::repo(&[]), obedient());
+    den.configure("[[mcp.servers]]\nname = \"all\"\ncommand = \"mcp-server-everything\"");
+    chat(&den, &model, &[], "/mcp\n/mcp all args-prompt city=Oslo\n").exits(0).says("all is up").says("get-sum");
+    assert!(history(&model).contains("Oslo"));
+}
+
+#[test]
 fn a_swarm_takes_a_task_and_the_chat_goes_on() {
-    let den = Den::repo(&[]);
-    let model = Model::new(|request| match (&*request.role, &*request.task, request.step) {
-        ("architect", ..) => plan(&[task("a", &["a.txt"], &[])]),
-        ("reviewer", ..) => approve(),
-        (_, "a", 0) => write("a.txt", "one\n"),
-        _ => done(),
-    });
-    chat(&den, &model, &["-y"], "Hello?\n/swarm Write a.txt\nWell?\n").exits(0).says("foxden undo");
-    assert!(den.has("a.txt") && history(&model).contains("Other agents"));
+    let (den, model) = (Den::repo(&CALC[..1]), team());
+    chat(&den, &model, &["chat", "Hello?", "-y"], "/swarm Write a.txt\n/interview\nWell?\n")
+        .exits(0)
+        .says("foxden undo");
+    assert!(den.has("a.txt"));
+    assert!(["Hello?", "Other agents", "Language: Python"].iter().all(|words| history(&model).contains(words)));
 }

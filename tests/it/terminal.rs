@@ -10,7 +10,7 @@ use futures_util::{StreamExt, stream};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::chat::{history, obedient, obey};
+use crate::chat::{history, obedient, obey, team};
 use crate::support::{CALC, Den, Model, Nap, Pty, done, fix_calc, say};
 
 /// Waits until the input line is there, and nothing is under way.
@@ -28,7 +28,7 @@ fn steady(pty: &Pty) -> String {
 fn a_change_is_shown_approved_and_verified() {
     let (den, model) =
         (Den::repo(&CALC), Model::steps(vec![fix_calc(), say("It **subtracted**:\n\n- now `add` adds")]));
-    let mut pty = den.terminal(&model, &[]);
+    let mut pty = den.terminal(&model, &["--check", "python3 -m unittest"]);
     at_rest(&pty).press("Fix add\r").sees("May foxden edit calc.py?").press("\t").sees("diff unified");
     insta::assert_snapshot!("approval", steady(&pty));
     assert!(den.read("calc.py").contains("a - b"));
@@ -146,6 +146,17 @@ fn a_long_burst_of_keys_arrives_whole() {
     let (den, model, words) = (Den::repo(&[]), obedient(), "word ".repeat(500));
     at_rest(&den.terminal(&model, &[])).press(&format!("{words}end?\r")).sees("Answer 1.");
     assert!(model.told("coder").contains(&format!("{words}end?")));
+}
+
+#[test]
+fn the_swarm_view_borrows_the_terminal_and_gives_it_back() {
+    let (den, model) = (Den::repo(&[]), team());
+    let pty = den.terminal(&model, &["-m", "auto-edit"]);
+    at_rest(&pty).press("/swarm Write a.txt\r").sees("Do a");
+    assert!(pty.screen().alternate_screen());
+    pty.press("y").sees("foxden undo");
+    at_rest(&pty).press("Well?\r").sees("Done.").sees("› /swarm Write a.txt");
+    assert!(den.has("a.txt"));
 }
 
 #[test]

@@ -39,7 +39,11 @@ impl Meter {
             Event::Replied { reply, .. } | Event::Sampled { reply, .. } => {
                 let since = self.first.filter(|first| at - first > BURST).unwrap_or(self.asked);
                 self.speed = rate(reply.usage.completion as f64, since);
-                (self.used, self.last) = (reply.usage.prompt + reply.usage.completion, reply.usage);
+                self.last = reply.usage;
+                // A rewrite is asked for outside the conversation.
+                if matches!(event, Event::Replied { .. }) {
+                    self.used = reply.usage.prompt + reply.usage.completion;
+                }
                 self.total += reply.usage;
             }
             Event::Compacted { messages, .. } => {
