@@ -1,6 +1,6 @@
 //! One conversation, one role, one task.
 //!
-//! An agent's [`State`] is a fold over the journal and names its next step; [`drive`] takes that step and journals what
+//! An agent's `State` is a fold over the journal and names its next step; [`live`] takes that step and journals what
 //! came of it. So a first start, a restart after a panic, rework after a rejection and `resume` are the same code.
 
 mod ask;

@@ -1,6 +1,6 @@
 //! Puts the pool between other coding tools and the user's models, speaking OpenAI's and Ollama's protocols.
 //!
-//! Each protocol is read into a Chat Completions request, which is relayed, and has a [`Dialect`](exchange::Dialect)
+//! Each protocol is read into a Chat Completions request, which is relayed, and has a `Dialect`
 //! that writes the answer.
 
 mod catalog;
