@@ -68,9 +68,14 @@ fn an_agent_is_read_steered_paused_and_killed_while_the_window_changes() {
     pty.sees("coder-2").sees("coder-3").press("p").sees("paused by you").press("p");
     pty.until("it goes on", |text| !text.contains("paused by you"));
     pty.press("x").sees("1 restart").press("sUse more words\r").sees("to coder-2: Use more");
+    pty.press("\r").sees("Transcript: coder-2");
     drop(held);
-    pty.press("\r").sees("Transcript: coder-2").sees("The run has ended").sees("Use more words");
-    pty.resize(8, 3).resize(70, 12).press("d").sees("a.txt").sees(r"\u{1b}]0;owned");
+    pty.sees("The run has ended").sees("Use more words");
+    // A key that arrives together with a resize is read only with the next key, so each resize is waited for.
+    for (columns, rows) in [(8, 5), (70, 12)] {
+        pty.resize(columns, rows).sees(&format!("╰{}╯", "─".repeat(usize::from(columns) - 2)));
+    }
+    pty.press("d").sees("a.txt").sees(r"\u{1b}]0;owned");
     let screen = pty.sees("Tab side by side  t transcript  arrows scroll").sees("世界").text();
     insta::assert_snapshot!("diff", screen.split_once('\n').unwrap().1);
     pty.press("q");
