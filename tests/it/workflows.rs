@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
+use foxden::config::{Dirs, Project};
 use foxden::protocol::flow::Vars;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
@@ -270,4 +271,32 @@ fn the_examples_work() {
     den.with(&model, &["-y", "w", &path("fix-until-green"), "-i", "test=python3 -m unittest"]).exits(0);
     den.with(&model, &["-y", "w", &path("feature"), "-i", "idea=More"]).exits(0).says("review: Done.");
     assert!(den.has("more") && model.told("").contains("+    return a + b"));
+}
+
+#[test]
+fn a_spoilt_file_loads_or_is_refused_with_a_line() {
+    let (den, mut random) = (Den::folder(&[]), fastrand::Rng::with_seed(1));
+    let project = Project::bare(&den.root, Dirs::under(&den.home)).unwrap();
+    let source = include_str!("../../examples/workflows/fix-until-green.yml").replace("required: true", "default: x");
+    let scraps = ["green", "check", "red", "[", "(", "&& ", "é", "${", "*a", "&a ", "\n", "  ", "-", "'", ": ", ""];
+    for _ in 0..300 {
+        let (mut text, at) = (source.clone(), random.usize(100..source.len() - 8));
+        text.replace_range(at..at + random.usize(..8), scraps[random.usize(..scraps.len())]);
+        den.write("flow.yml", &text);
+        match foxden::workflow::load(&project, &den.root.join("flow.yml"), Vars::new()) {
+            Ok(flow) => assert!(flow.top.iter().all(|id| flow.steps.contains_key(id)), "{text}"),
+            Err(error) => assert!(format!("{error:#}").contains("line "), "{error:#}"),
+        }
+    }
+}
+
+#[test]
+fn a_crash_of_the_coordinator_or_the_journal_changes_nothing() {
+    let den = den(
+        "outputs: [all]\nsteps:\n- {id: all, type: loop, for: n, in: '1,2,3', do: {type: shell, command: 'echo ${n}'}}",
+    );
+    for chaos in ["coordinator:1", "coordinator:3", "coordinator:5", "journal:4", "journal:9"] {
+        let ran = Ran::from(den.command(&RUN).env("FOXDEN_CHAOS", chaos).output().unwrap());
+        assert_eq!(outputs(ran.says("restarted"))["all"], "1\n2\n3", "{chaos}");
+    }
 }
