@@ -13,6 +13,7 @@ import http.client
 import json
 import os
 import random
+import secrets
 import socket
 import statistics
 import subprocess
@@ -30,6 +31,8 @@ from harness import arena
 
 PACKAGES = {"litellm": "litellm[proxy]==1.108.22", "aider": "aider-chat==0.86.2", "smol": "smolagents[openai]==1.26.0"}
 QUIET = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+# LiteLLM wants a key of its clients.
+KEY = f"sk-{secrets.token_hex(32)}"
 USAGE = {"prompt_tokens": 500, "completion_tokens": 20, "total_tokens": 520}
 MODELS = {"data": [{"id": "scripted", "owned_by": "vllm", "max_model_len": 131_072}]}
 # Gives a reply's pieces. A piece with `usage` is the last.
@@ -133,7 +136,9 @@ class Client(http.client.HTTPConnection):
 
     def chat(self, messages: list[Json], **more: object) -> str:
         body = json.dumps({"model": "scripted", "messages": messages, **more}).encode()
-        self.request("POST", "/v1/chat/completions", body, {"content-type": "application/json"})
+        self.request(
+            "POST", "/v1/chat/completions", body, {"content-type": "application/json", "authorization": f"Bearer {KEY}"}
+        )
         response = self.getresponse()
         text = response.read().decode()
         if response.status != 200:
@@ -145,7 +150,8 @@ def latency(args: argparse.Namespace) -> None:
     """Takes turns between the three routes, so that all see the same load."""
     with model(lambda _: [said("Done.")]) as direct, tempfile.NamedTemporaryFile("w", suffix=".yaml") as config:
         route = {"model": "openai/scripted", "api_base": f"http://127.0.0.1:{direct}/v1", "api_key": "none"}
-        json.dump({"model_list": [{"model_name": "scripted", "litellm_params": route}]}, config)
+        models = [{"model_name": "scripted", "litellm_params": route}]
+        json.dump({"model_list": models, "general_settings": {"master_key": KEY}}, config)
         config.flush()
         litellm = proxy(arena.CACHE / "litellm/bin/litellm", "--host", "127.0.0.1", "--config", config.name)
         with gateway(args, direct) as (ours, _), litellm as (theirs, _):

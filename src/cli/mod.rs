@@ -41,7 +41,9 @@ pub fn main() -> ExitCode {
         }));
     }
     let output = args.output();
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
+    // Handing a request from thread to thread would be much of the time that the gateway adds.
+    let workers = if matches!(args.action, Some(Action::Serve(_))) { 1 } else { 2 };
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build();
     let outcome = runtime.map_err(anyhow::Error::from).and_then(|runtime| {
         let outcome = runtime.block_on(dispatch(args, output));
         if let Err(error) = runtime.block_on(crate::telemetry::flush()) {

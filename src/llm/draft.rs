@@ -194,6 +194,10 @@ impl<'a> Draft<'a> {
         if self.bytes > MAX_BYTES || self.calls.len() > MAX_CALLS {
             return Err(too_long());
         }
+        // What another program is showing cannot be replaced, and may be meant to repeat.
+        if self.request.relayed.as_ref().is_some_and(|relayed| relayed.streams) {
+            return Ok(ControlFlow::Continue(()));
+        }
         let thought = self.reasoning.last_mut().filter(|block| block.signature.is_none());
         let circling = thought.is_some_and(|Reasoning { text, .. }| {
             let surplus = self.watch.surplus(text, |_| true);

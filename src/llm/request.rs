@@ -113,13 +113,17 @@ impl Request {
 /// Roughly how many tokens a text has. It errs high on prose.
 pub fn estimate_tokens(text: &str) -> u64 {
     // In twelfths of a token. Most tokenizers give each digit a token, and merge punctuation less than letters.
-    let weight = |byte| match byte {
-        b'0'..=b'9' => 9,
-        b'a'..=b'z' | b' ' => 3,
-        b'A'..=b'Z' | 0x80.. => 4,
-        _ => 5,
-    };
-    text.bytes().map(weight).sum::<u64>().div_ceil(12)
+    // Looked up rather than branched on, which is several times as fast over a long prompt.
+    static WEIGHTS: LazyLock<[u8; 256]> = LazyLock::new(|| {
+        std::array::from_fn(|byte| match byte as u8 {
+            b'0'..=b'9' => 9,
+            b'a'..=b'z' | b' ' => 3,
+            b'A'..=b'Z' | 0x80.. => 4,
+            _ => 5,
+        })
+    });
+    let weights = &*WEIGHTS;
+    text.bytes().map(|byte| u64::from(weights[usize::from(byte)])).sum::<u64>().div_ceil(12)
 }
 
 pub(super) fn estimate_reply(reply: &Reply) -> u64 {

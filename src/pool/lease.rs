@@ -74,7 +74,7 @@ impl Pool {
     /// Opens a conversation. Of those that have not started, a higher `rank` goes first.
     pub fn lease(&self, rank: u32) -> Lease {
         let (pool, id) = (self.clone(), fastrand::u64(..));
-        Lease { pool, id, rank, home: None, topic: Topic::of(""), escalated: false, author: None }
+        Lease { pool, id, rank, home: None, topic: Topic::default(), escalated: false, author: None }
     }
 }
 
@@ -158,7 +158,7 @@ impl Lease {
             } else if relayed && matches!(error.kind, ErrorKind::Overflow { .. }) && request.model.is_none() {
                 let (others, window) = (self.pool.choices(None).await, member.backend.info().window);
                 moves = others.iter().any(|other| other.backend.info().window > window);
-                request.prompt_tokens = request.prompt_tokens.max(Some(window));
+                request.prompt_tokens = Some(window);
             }
             if moves && !is_last {
                 self.home = None;

@@ -19,6 +19,8 @@ const KINDS: [(&str, &str); 7] = [
     ("explain", "explain* what why describ* summar* document* docstring* readme translat*"),
     ("code", "implement* write add creat* build function* class script* feature* code generat*"),
 ];
+/// The type of a task with no keyword.
+const CHAT: &str = "chat";
 const HARD: &str = "architect* redesign* design concurren* race deadlock* distributed consensus migrat* optimi* security \
     vulnerab* prove proof complex difficult tricky subtle intermittent* codebase scalab* lockless algorithm*";
 const EASY: &str = "typo* renam* format* comment* docstring* simple trivial quick* spelling hello title";
@@ -26,20 +28,19 @@ const EASY: &str = "typo* renam* format* comment* docstring* simple trivial quic
 const READ: usize = 2000;
 
 /// How difficult a task is.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Level {
     /// Any model will do.
     Easy,
     /// Ordinary work.
-    #[default]
     Medium,
     /// Worth the strongest model.
     Hard,
 }
 
 /// What a task is about.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Topic {
     /// Its type, such as `debug`.
     pub kind: String,
@@ -49,11 +50,18 @@ pub struct Topic {
     pub words: Vec<String>,
 }
 
+impl Default for Topic {
+    fn default() -> Self {
+        Self { kind: CHAT.into(), level: Level::Medium, words: Vec::new() }
+    }
+}
+
 impl Topic {
     /// The topic of the task that `text` sets.
     pub fn of(text: &str) -> Self {
         let read = clip(text, READ).to_lowercase();
         let mut words: Vec<_> = read.split(|c: char| !c.is_alphanumeric()).collect();
+        words.retain(|word| word.len() > 2);
         words.sort_unstable();
         let found = |keywords: &'static str| {
             let find = |keyword: &str| {
@@ -65,11 +73,11 @@ impl Topic {
         };
         let kinds = KINDS.iter().rev().map(|(kind, keywords)| (*kind, found(keywords)));
         let best = kinds.filter(|(_, words)| !words.is_empty()).max_by_key(|(_, words)| words.len());
-        let (kind, mut telling) = best.unwrap_or(("chat", Vec::new()));
+        let (kind, mut telling) = best.unwrap_or((CHAT, Vec::new()));
         let (level, signs) = match (found(HARD), found(EASY)) {
             (hard, easy) if hard.len() > easy.len() => (Level::Hard, hard),
             (hard, _) if text.len() > READ || !hard.is_empty() => (Level::Medium, hard),
-            (_, easy) if !easy.is_empty() || matches!(kind, "chat" | "explain") => (Level::Easy, easy),
+            (_, easy) if !easy.is_empty() || matches!(kind, CHAT | "explain") => (Level::Easy, easy),
             _ => (Level::Medium, Vec::new()),
         };
         telling.retain(|word| !signs.contains(word));

@@ -129,6 +129,9 @@ impl Copies {
 
     /// `text` with pointers for the contents of the blocks that `pattern` finds.
     fn within(&mut self, text: &str, pattern: &Regex) -> String {
+        if !text.contains("```") && !text.contains("</") {
+            return text.into();
+        }
         let shorter = |block: &Captures| {
             let inner = block.iter().skip(1).flatten().next().map_or("", |inner| inner.as_str());
             self.pointer(inner).map_or_else(|| block[0].to_owned(), |pointer| block[0].replacen(inner, &pointer, 1))
