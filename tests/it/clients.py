@@ -47,7 +47,7 @@ def real():
     ask = [{"role": "user", "content": "Is snow cold?"}]
     schema = {"type": "object", "properties": {"cold": {"type": "boolean"}}, "required": ["cold"]}
     schema["additionalProperties"] = False
-    common = {"model": "foxden", "messages": ask, "temperature": 0, "max_tokens": 40}
+    common = {"model": "foxden", "messages": ask, "temperature": 0, "max_tokens": 120}
     wanted = {"type": "json_schema", "json_schema": {"name": "verdict", "schema": schema}}
     assert "cold" in json.loads(
         OPENAI.chat.completions.create(response_format=wanted, **common).choices[0].message.content
