@@ -35,6 +35,9 @@ pub mod serve;
 pub mod doctor;
 pub mod ui;
 
+pub mod evolve;
+
+pub mod eval;
 pub mod workflow;
 
 pub mod swarm;

@@ -76,8 +76,8 @@ impl Roles {
         for (name, text) in BUILT_IN {
             tables.insert(name.to_owned(), text.parse::<Table>()?);
         }
-        let mut files = trust::role_files(&project.dirs.config.join("roles"));
-        let own = trust::role_files(&trust::project_roles(&project.root));
+        let mut files = trust::toml_files(&project.dirs.config.join("roles"));
+        let own = trust::toml_files(&trust::project_roles(&project.root));
         if project.trusted {
             files.extend(own);
         } else if !own.is_empty() {

@@ -186,6 +186,12 @@ pub enum Action {
     },
     /// List the tools, show one, or run one by hand
     Tools(super::tools::Arguments),
+    /// Score a model, or any other agent, on scenarios with hidden tests
+    Eval(super::eval::Arguments),
+    /// Improve the code by generations of measured hypotheses, on a branch
+    Evolve(super::evolve::Evolve),
+    /// Find the weak spots, and give the worst to a swarm
+    Improve(super::evolve::Improve),
     /// Trust this project's config and roles as they are now
     Trust {
         /// Take trust back

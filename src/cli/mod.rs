@@ -4,6 +4,8 @@ mod analyze;
 mod args;
 mod chat;
 mod demo;
+mod eval;
+mod evolve;
 mod gateway;
 mod history;
 mod init;
@@ -119,6 +121,9 @@ async fn dispatch(mut args: Args, output: Output) -> Result<u8> {
         Action::Serve(serve) => serve.run(project, output).await.map(|()| 0),
         Action::McpServer => crate::serve::mcp::serve(project).await.map(|()| 0),
         Action::Acp => crate::serve::acp::serve(load).await.map(|()| 0),
+        Action::Eval(arguments) => eval::eval(project, arguments, output).await,
+        Action::Evolve(arguments) => evolve::evolve(project, arguments, args.tui, output).await,
+        Action::Improve(arguments) => evolve::improve(project, arguments, args.tui, output).await,
         Action::Config => setup::config(&project, output).map(|()| 0),
         Action::Doctor => setup::doctor(&project, output).await,
         Action::LlmDoctor => setup::llm_doctor(project, output).await.map(|()| 0),

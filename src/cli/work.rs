@@ -103,7 +103,11 @@ pub async fn resume(project: Project, id: Option<&str>, tui: bool, output: Outpu
     }
     let (mut launch, shown) = (Launch::new(project), tui && views::fits(output));
     launch.reviews_plans = shown;
-    attend(launch.resume(&record.charter.run).await?, shown, output).await
+    let run = launch.resume(&record.charter.run).await?;
+    match record.charter.shape {
+        Shape::Evolution => super::evolve::carry_on(run, shown, output).await,
+        _ => attend(run, shown, output).await,
+    }
 }
 
 /// Follows `run` to its end: `shown` in the swarm view, or else line by line.

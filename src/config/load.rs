@@ -190,7 +190,7 @@ fn merge(base: &mut Table, over: Table) {
         match (base.get_mut(&key), value) {
             (Some(Value::Table(base)), Value::Table(over)) => merge(base, over),
             (Some(Value::Array(base)), Value::Array(over))
-                if matches!(&*key, "denied_paths" | "protected_branches" | "run" | "servers") =>
+                if matches!(&*key, "denied_paths" | "protected_branches" | "protected" | "run" | "servers") =>
             {
                 base.extend(over);
             }

@@ -1,6 +1,7 @@
 //! Settings, where they come from, and which of them a project may set without the user's trust.
 
 mod dirs;
+mod evolution;
 mod hooks;
 mod load;
 mod mcp;
@@ -10,6 +11,7 @@ pub mod trust;
 mod web;
 
 pub use dirs::{Dirs, digest};
+pub use evolution::{Aim, EvolutionSettings};
 pub use hooks::{Hook, HookEvent, HookSettings, Preset};
 pub use load::{Layer, MAX_AGENTS, Project, read_text, read_toml, variable};
 pub use mcp::{McpServer, McpSettings};

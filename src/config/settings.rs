@@ -62,6 +62,8 @@ pub struct Config {
     pub hooks: super::HookSettings,
     /// The `[web]` table.
     pub web: super::WebSettings,
+    /// The `[evolution]` table.
+    pub evolution: super::EvolutionSettings,
     /// The `[retry]` table.
     pub retry: Retry,
     /// The `[mcp]` table.

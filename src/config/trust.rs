@@ -35,6 +35,16 @@ const ORDINARY: &[(&str, i64)] = &[
     ("agent.check_timeout_secs", 7200),
     ("agent.max_fixes", 100),
     ("agent.style", ANY),
+    ("evolution.generations", 20),
+    ("evolution.population", 16),
+    ("evolution.repeats", 20),
+    ("evolution.aim", ANY),
+    ("evolution.targets", ANY),
+    ("evolution.prompt_logic", ANY),
+    ("evolution.tool_code", ANY),
+    ("evolution.cognitive", ANY),
+    ("evolution.config_keys", ANY),
+    ("evolution.protected", ANY),
     ("retry.max_retries", 20),
     ("retry.base_delay_ms", 10_000),
     ("retry.max_delay_ms", 300_000),
@@ -50,8 +60,8 @@ pub fn config_file(root: &Path) -> Option<PathBuf> {
     ["foxden.toml", "selfware.toml"].iter().map(|name| root.join(name)).find(|path| path.exists())
 }
 
-/// The TOML files in a folder of roles, in order.
-pub fn role_files(folder: &Path) -> Vec<PathBuf> {
+/// The TOML files in a folder, in order.
+pub fn toml_files(folder: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
     let mut files: Vec<_> = entries.filter(|path| path.extension().is_some_and(|ending| ending == "toml")).collect();
     files.sort();
@@ -69,7 +79,7 @@ pub fn covered(root: &Path) -> Vec<PathBuf> {
     let (own, _) = config.as_ref().and_then(|path| read_toml::<Config>(path).ok()).unwrap_or_default();
     let scripts = own.hooks.run.iter().flat_map(|hook| hook.scripts(root)).chain(own.mcp.scripts(root));
     let scripts: BTreeSet<_> = scripts.filter(|path| path.starts_with(root) && read_text(path).is_ok()).collect();
-    config.into_iter().chain(role_files(&project_roles(root))).chain(scripts).collect()
+    config.into_iter().chain(toml_files(&project_roles(root))).chain(scripts).collect()
 }
 
 /// Trusts the project's config and roles as they are now.
@@ -133,7 +143,7 @@ fn strip(table: &mut Table, users: Option<&Table>, prefix: &str, ignored: &mut V
                 branches.extend(super::Safety::default().protected_branches.into_iter().map(Value::from));
                 true
             }
-            ("agent" | "retry" | "swarm" | "safety", Value::Table(nested)) => {
+            ("agent" | "evolution" | "retry" | "swarm" | "safety", Value::Table(nested)) => {
                 strip(nested, users.and_then(Value::as_table), &format!("{key}."), ignored);
                 true
             }

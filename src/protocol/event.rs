@@ -72,6 +72,8 @@ pub enum Shape {
     Race,
     /// Planned, written in worktrees, judged and merged.
     Swarm,
+    /// Agents try hypotheses in worktrees, and a measurement chooses.
+    Evolution,
     /// No agent: the front end makes the calls.
     Desk,
     /// The steps of a workflow.
@@ -168,6 +170,8 @@ pub enum Event {
     Returned { agent: String, reason: String, rebase: Option<Span> },
     /// These tasks' changes were merged, giving a snapshot each, and the last of those was checked.
     Landed { landings: Vec<(String, Rev)>, report: Report },
+    /// An evolution's hypotheses have been judged.
+    Evolved(super::Generation),
     /// A task failed for good.
     Failed { task: String, reason: String },
     /// The landed work was put on `branch` and offered to the user's tree, where the checks gave `report`.

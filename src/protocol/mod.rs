@@ -6,6 +6,7 @@ mod check;
 mod command;
 mod event;
 pub mod flow;
+mod generation;
 mod message;
 mod plan;
 mod rev;
@@ -16,6 +17,7 @@ mod work;
 pub use check::{Check, CheckResult, Failure, Report};
 pub use command::{Answer, Asking, Choices, Command, Question};
 pub use event::{Charter, Effect, Entry, Event, Parent, Shape, ToolResult, standing};
+pub use generation::{Generation, Hypothesis, Rating};
 pub use message::{
     ASIDES, Delta, Finish, Image, Message, Reasoning, Reply, ToolCall, ToolSpec, Usage, clip, own_words,
 };

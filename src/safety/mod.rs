@@ -13,4 +13,4 @@ pub use bind::bind;
 pub use guard::{Access, Guard, Refusal, SafePath};
 pub use judge::{Verdict, judge};
 pub use mask::{Masker, names_key};
-pub use sandbox::{Exit, Job, Loopback, Mount, Output, Outside, Sandbox, validate};
+pub use sandbox::{Exit, Job, Loopback, Mount, Output, Outside, Sandbox, validate, watched};

@@ -1,7 +1,7 @@
 //! A place where work happens: the user's tree, or a private worktree.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
@@ -9,7 +9,7 @@ use super::Commons;
 use crate::checks;
 use crate::config::Mode;
 use crate::protocol::{Check, Event, Halt, Report, Rev, Span, Verdict};
-use crate::safety::{Access, Guard, Job, Sandbox};
+use crate::safety::{Access, Guard, Job, Output, Sandbox};
 use crate::supervise::blocking;
 use crate::workspace::Worktree;
 
@@ -81,6 +81,21 @@ impl Commons {
         } else {
             self.ledger.report(&tree, checks, stirred, run).await
         }
+    }
+
+    /// Runs a command of the harness's own at `site`, and gives its output with the time that it took.
+    pub async fn measure(&self, site: &Site, command: &str) -> Result<(Output, Duration)> {
+        self.allow_own_commands().await?;
+        self.audit(HARNESS, "measure", command.into(), "allowed")?;
+        let env = &[("PYTHONDONTWRITEBYTECODE", "1"), ("CARGO_NET_OFFLINE", "true"), ("NO_COLOR", "1")];
+        let (script, timeout) = (format!("{}; {command}", super::gate::IN_VIRTUALENV), self.check_timeout());
+        let started = Instant::now();
+        let output = site
+            .sandbox
+            .run(Job { command: &script, timeout, network: false, read_only: false, keep: 1 << 20, env })
+            .await?;
+        let took = started.elapsed();
+        Ok((Output { text: self.masker.mask(&output.text).into(), ..output }, took))
     }
 
     /// Takes back what the checks wrote in a worktree that was `tree`, and learns which files they create.

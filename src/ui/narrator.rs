@@ -8,7 +8,7 @@ use ratatui::text::Span;
 use super::{Output, Status, Tone, headline, tame};
 use crate::config::Style;
 use crate::protocol::flow::Ending;
-use crate::protocol::{Duty, Event, Outcome, Report, Shape, ToolCall, Usage, clip};
+use crate::protocol::{Duty, Event, Hypothesis, Outcome, Report, Shape, ToolCall, Usage, clip};
 
 const WIDTH: usize = 110;
 
@@ -127,6 +127,15 @@ impl Narrator {
             Event::Landed { landings, report } => {
                 let tasks: Vec<&str> = landings.iter().map(|(task, _)| task.as_str()).collect();
                 good(format!("lands {}; {}", tasks.join(", "), tally(report)))
+            }
+            Event::Evolved(generation) => {
+                let row =
+                    |it: &Hypothesis| format!("\n{:<5}  {}: {}", it.rating, it.hypothesis, self.brief(&it.reason));
+                plain(format!(
+                    "generation {}:{}",
+                    generation.number,
+                    generation.hypotheses.iter().map(row).collect::<String>()
+                ))
             }
             Event::Failed { task, .. } => bad(format!("gives up on {task}")),
             Event::StepEnded { ending, output, .. } => {

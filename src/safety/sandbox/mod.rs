@@ -32,6 +32,7 @@ use anyhow::{Context, ensure};
 pub use container::validate;
 pub use loopback::Loopback;
 pub use outside::Outside;
+pub use process::watched;
 
 #[cfg(target_os = "linux")]
 use self::linux as native;

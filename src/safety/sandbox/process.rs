@@ -22,7 +22,7 @@ const LAST_READS: usize = 32;
 
 /// A command that runs the arguments added to it in a session of their own, with a watcher on the lifeline. When
 /// that closes, the watcher runs the shell text `cleanup` and kills the process group.
-pub(super) fn watched(cleanup: &str) -> Command {
+pub fn watched(cleanup: &str) -> Command {
     let script =
         format!(r#"exec 3<&0 </dev/null; ( (read _ <&3; {cleanup}; kill -9 0) >/dev/null 2>&1 & ); exec "$@" 3<&-"#);
     let mut command = Command::new("/bin/sh");

@@ -156,6 +156,8 @@ impl Board {
             Event::Halted { verdict, reason } => drop(self.halt.get_or_insert((*verdict, reason.clone()))),
             Event::Connected { style, .. } => drop(self.style.get_or_insert(*style)),
             Event::Restyled { style, .. } if std::mem::replace(&mut self.doubted, true) => self.style = Some(*style),
+            // An evolution assigns its own agents, so it never has a plan to make.
+            Event::Baseline { .. } if self.shape == Shape::Evolution => {}
             // A lone agent works in place, unless it was given a snapshot to start from.
             Event::Baseline { rev, report } if self.shape != Shape::Solo || self.agents == 0 => {
                 self.base = Some(Tip { rev: rev.clone(), report: report.clone() });
@@ -224,7 +226,7 @@ impl Board {
     }
 
     fn chore(&self) -> Option<Chore> {
-        if matches!(self.shape, Shape::Solo | Shape::Desk | Shape::Workflow) {
+        if matches!(self.shape, Shape::Solo | Shape::Evolution | Shape::Desk | Shape::Workflow) {
             return None;
         }
         let (Some(base), Some(tip)) = (&self.base, self.tip.clone()) else { return Some(Chore::Baseline) };

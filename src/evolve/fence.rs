@@ -1,0 +1,89 @@
+//! What a hypothesis may change. It is judged on the resulting diff, so how the change was made does not matter.
+
+use std::path::Path;
+
+use anyhow::Result;
+
+use crate::checks::{is_manifest, is_test};
+use crate::code::{Language, outline};
+use crate::config::EvolutionSettings;
+use crate::protocol::{Rev, covers};
+use crate::workspace::Workspace;
+
+/// The line between the code that evolves and all that judges it.
+pub struct Fence {
+    targets: Vec<String>,
+    protected: Vec<String>,
+}
+
+impl Fence {
+    /// The fence round the `files` at `root`, which `commands` test and measure.
+    pub fn new(settings: &EvolutionSettings, root: &Path, files: &[String], commands: &[&str]) -> Self {
+        let mut fence = Self { targets: settings.all_targets(), protected: settings.protected.clone() };
+        let real =
+            |path: &str| Some(root.join(path).canonicalize().ok()?.strip_prefix(root).ok()?.to_str()?.to_owned());
+        let words = commands.iter().flat_map(|command| {
+            let pieces = command.split(|c: char| c.is_whitespace() || "'\"=;&|<>()".contains(c)).map(String::from);
+            pieces.chain(shlex::split(command).unwrap_or_default())
+        });
+        let scripts =
+            words.flat_map(|word| [word.replace('.', "/") + ".py", word]).filter(|word| root.join(word).is_file());
+        fence
+            .protected
+            .extend(scripts.flat_map(|path| real(&path).into_iter().chain([path.trim_start_matches("./").into()])));
+        let links = files.iter().filter(|path| fence.protects(&format!("{path}/")) || fence.protects(path));
+        let behind_links: Vec<_> =
+            links.filter(|path| root.join(path).is_symlink()).filter_map(|path| real(path)).collect();
+        fence.protected.extend(behind_links);
+        fence
+    }
+
+    /// Whether `path` is part of what judges a hypothesis.
+    pub fn protects(&self, path: &str) -> bool {
+        let built_in =
+            re!(r"(?xi) (^|/) (scenarios|system_tests|src/(evolve|evolution|eval|safety)|\.foxden|\.github|\.ci) [/.]
+            | (^|/) (bench|fitness) | (^|/) (foxden\.toml|selfware\.toml|\.evolution-log\.jsonl|\.git\w+) $
+            | (^|/) ((GNU)?makefile|justfile|build\.rs|setup\.(py|cfg)|(pytest|tox)\.ini) $");
+        built_in.is_match(path)
+            || is_test(path)
+            || is_manifest(path)
+            || self.protected.iter().any(|glob| glob == path || covers(glob, path))
+    }
+
+    /// Whether an agent should look at `path`.
+    pub fn invites(&self, path: &str) -> bool {
+        !self.protects(path)
+            && if self.targets.is_empty() { Language::of(Path::new(path)).is_some() } else { self.names(path) }
+    }
+
+    /// Why the change from `parent` to `child`, whose files are at `root`, is not allowed.
+    pub fn breach(&self, workspace: &Workspace, parent: &Rev, child: &Rev, root: &Path) -> Result<Option<String>> {
+        for path in workspace.changes(parent, child)?.into_iter().map(|file| file.path) {
+            let text =
+                |rev| anyhow::Ok(workspace.read(rev, &path)?.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()));
+            let (before, after) = (text(parent)?, text(child)?.unwrap_or_default());
+            let breach = match &before {
+                _ if self.protects(&path) => "is protected",
+                _ if root.join(&path).is_symlink() => "is now a link",
+                _ if !self.targets.is_empty() && !self.names(&path) => "is not a target",
+                // A new file could be imported in place of a library that the measurement uses.
+                None if self.targets.is_empty() => "is new, and no target names it",
+                Some(before) if tests_in(&path, before) != tests_in(&path, &after) => {
+                    "has tests in it that are protected"
+                }
+                _ => continue,
+            };
+            return Ok(Some(format!("it changed {path}, which {breach}")));
+        }
+        Ok(None)
+    }
+
+    fn names(&self, path: &str) -> bool {
+        self.targets.iter().any(|glob| covers(glob, path))
+    }
+}
+
+fn tests_in<'a>(path: &str, source: &'a str) -> Vec<&'a str> {
+    let tests = outline(Path::new(path), source).functions.into_iter().filter(|function| function.test);
+    tests.map(|test| &source[test.start..test.range.end]).collect()
+}
