@@ -161,7 +161,8 @@ fn improve_ranks_the_weak_spots_and_gives_the_worst_to_a_swarm() {
     let listed = den.foxden(&["improve", "--dry-run", "--json"]).exits(0);
     let kinds: Vec<Value> =
         listed.stdout.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()["kind"].clone()).collect();
-    assert_eq!(kinds, ["complexity", "untested"]);
+    // ruff, where it is installed, has something to say as well.
+    assert_eq!(kinds.iter().filter(|kind| *kind != "lints").collect::<Vec<_>>(), ["complexity", "untested"]);
     let model = Model::new(|request| match (&*request.role, request.step) {
         ("architect", _) => plan(&[task("untie", &["knot.py"], &[])]),
         ("coder", 0) => write("knot.py", "def total_knot(n):\n    return max(n - 14, 0)\n"),
