@@ -101,6 +101,10 @@ async fn plan(
         ensure!(rest.is_empty() || !file.has_hunks(), "it holds more than the lines that the patch deletes");
         return Ok(None);
     };
+    if target != file.path {
+        let entry = call.gate.site().await?.guard.resolve_entry(&file.path)?;
+        ensure!(!entry.absolute().is_symlink(), "it is a link; rename it with file_move");
+    }
     let source = change_to(changes, call.writable(&file.path).await?)?;
     let (old, mut mode) = (source.new.take(), source.path.absolute().metadata().ok().map(|meta| meta.permissions()));
     ensure!(old.is_some() != file.creates, if file.creates { "it exists already" } else { "it does not exist" });
