@@ -228,6 +228,19 @@ async fn commit(mut line: Line, call: &mut Call<'_>) -> Result<String> {
     if signs {
         call.reach("sign a commit with your key", line.get("message").unwrap_or_default(), "sign commits").await?;
     }
+    // `git add` fails on a path whose deletion is staged already, which `git commit` takes.
+    let (root, mut addable) = (call.gate.site().await?.guard.root(), Vec::<String>::new());
+    for path in line.all("paths").to_vec() {
+        let listed = format!("ls-files -co --exclude-standard -- {}", words("", [&path]));
+        if root.join(&path).exists() || call.ask_git(&listed).await?.is_some() {
+            addable.push(path);
+        }
+    }
+    if !addable.is_empty() {
+        line.set("paths", words("", addable));
+    } else if line.get("paths").is_some() {
+        line.command = "git commit --quiet --no-gpg-sign {message} {only}";
+    }
     change(line.set("only", only), call, "").await?;
     if signs {
         call.git_outside(SIGN).await.context("the commit was made, but could not be signed")?;
