@@ -27,6 +27,12 @@ git add -A -- . {hidden} && tree=$(git write-tree) && rm -f "$GIT_INDEX_FILE" &&
 id=$(git -c user.name=foxden -c user.email=foxden@localhost commit-tree --no-gpg-sign ${head:+-p $head} {message} $tree) &&
 id=$(git rev-parse --short $id) && git update-ref refs/checkpoints/$id $id &&
 echo "Saved checkpoint $id. git_diff and git_restore take it as their rev.")"#;
+/// Compares the tree with a checkpoint. Its untracked files would seem deleted if the index did not list them.
+const SINCE_CHECKPOINT: &str = r#"(index=$(git rev-parse --git-path index) && export GIT_INDEX_FILE=$(mktemp -u) || exit
+cp -p "$index" "$GIT_INDEX_FILE" 2>/dev/null
+git ls-tree -rz --full-tree {rev} | git update-index -z --index-info &&
+git diff --no-color --no-ext-diff --relative {stat} {rev} -- {paths} {hidden}
+code=$?; rm -f "$GIT_INDEX_FILE"; exit $code)"#;
 /// Replaces HEAD with a signed twin. Unlike an amendment, this runs no filter on the project's files.
 const SIGN: &str = r#"old=$(git rev-parse HEAD) && parents=$(git rev-parse HEAD^@ | sed 's/^/-p /') &&
 new=$(git log -1 --no-show-signature --pretty=format:%B | git commit-tree -S $parents $old^{tree}) &&
@@ -176,10 +182,18 @@ async fn status(mut line: Line, call: &mut Call<'_>) -> Result<String> {
 async fn diff(mut line: Line, call: &mut Call<'_>) -> Result<String> {
     // Elsewhere, git would answer with its whole usage.
     ensure!(call.ask_git("rev-parse --git-dir").await?.is_some(), "this folder is no git repository");
+    let mut lister = "git diff {names} {staged} {rev} --";
     if line.get("rev").or(line.get("staged")).is_none() {
         line.set("rev", call.ask_git("rev-parse -q --verify HEAD").await?.unwrap_or("--cached".into()));
+    } else if line.get("staged").is_none() {
+        let checkpoint = line.fill("show-ref --verify refs/checkpoints/{rev}");
+        if call.ask_git(&checkpoint).await?.is_some() {
+            line.command = SINCE_CHECKPOINT;
+            // That index lacks marks such as skip-worktree, so any file in the checkpoint may differ.
+            lister = "git ls-tree -rz --name-only {rev} && git diff {names} {rev} --";
+        }
     }
-    hide(&mut line, call, "git diff {names} {staged} {rev} --").await?;
+    hide(&mut line, call, lister).await?;
     read(&line, call, "No changes. git_status lists untracked files.").await
 }
 
