@@ -100,7 +100,8 @@ impl<'a> Evolution<'a> {
             let branch = if blooms.is_empty() { None } else { blocking(|| workspace.publish(&base, &blooms))? };
             let parent = blooms.last().map_or(&base, |(rev, _)| rev);
             if past.len() >= self.settings.generations {
-                let proven = report_on(self.commons, parent).is_some_and(|report| report.proves());
+                // No winner fails a test that its parent passed.
+                let proven = report_on(self.commons, &base).is_some_and(|report| report.proves());
                 let verdict = if proven && branch.is_some() { Verdict::Verified } else { Verdict::Unverified };
                 let gains = |branch| {
                     format!(

@@ -50,7 +50,9 @@ fn only_the_best_real_gain_is_committed_and_the_users_tree_stays() {
         ("gen1-4", _) => say("Use the closed form\n\nIt needs one step."),
         _ => done(),
     });
-    den.with(&model, &[&EVOLVE[..], &["--generations", "2"]].concat()).exits(0).says("1 of 2 generations bloomed");
+    den.with(&model, &[&EVOLVE[..], &["--generations", "2"]].concat())
+        .exits(0)
+        .says(", verified: 1 of 2 generations bloomed");
     let results = log(&den, "hypothesis_result");
     let ratings: Vec<_> = results.iter().map(|result| &result["rating"]).collect();
     assert_eq!(ratings[..5], ["FROST", "WILT", "GROW", "BLOOM", "FROST"], "{results:#?}");
