@@ -107,7 +107,8 @@ async fn plan(
     }
     let source = change_to(changes, call.writable(&file.path).await?)?;
     let (old, mut mode) = (source.new.take(), source.path.absolute().metadata().ok().map(|meta| meta.permissions()));
-    ensure!(old.is_some() != file.creates, if file.creates { "it exists already" } else { "it does not exist" });
+    let fits = if old.is_some() { !file.creates } else { file.creates || file.starts_empty() };
+    ensure!(fits, if file.creates { "it exists already" } else { "it does not exist" });
     let mut new = old.unwrap_or_default();
     if file.has_hunks() {
         let (document, masker) = (open(call, &new)?, &call.gate.commons.masker);

@@ -127,6 +127,14 @@ impl Tool for Move {
         for entry in &entries {
             call.claim(guard.resolve_entry(&format!("{new}{}", &entry.relative()[old.len()..]))?).await?;
         }
+        // Undo would remove such a file from its new place, and have nothing to put back in the old one.
+        let files = entries.iter().filter(|entry| entry.absolute().is_file()).map(|entry| entry.relative());
+        let (files, workspace) = (Vec::from_iter(files), &call.gate.commons.workspace);
+        let stays_in_folder = from.absolute().is_file() && from.absolute().parent() == to.absolute().parent();
+        if call.gate.assignment.start.is_none() && !files.is_empty() && !stays_in_folder {
+            let kept = blocking(|| workspace.keeps_any(&workspace.snapshot()?, &files))?;
+            ensure!(kept, "undo could not put {old} back, as it is ignored or very large; copy it with shell_exec");
+        }
         let is_free = || to.absolute().symlink_metadata().is_err();
         if is_free() {
             call.may_edit(&format!("move {old} to {new}"), String::new).await?;

@@ -98,6 +98,13 @@ impl Workspace {
         store.save(&state)
     }
 
+    /// Whether `rev` has any of `paths`, among the files that agents see or those that are kept for undo alone.
+    pub fn keeps_any(&self, rev: &Rev, paths: &[&str]) -> Result<bool> {
+        let state = self.store()?.load(rev)?;
+        let mut paths = paths.iter().map(std::ffi::OsStr::new);
+        Ok(paths.any(|path| state.files.contains_key(path) || state.private.contains_key(path)))
+    }
+
     /// The paths of all files, in order.
     pub fn files(&self, rev: &Rev) -> Result<Vec<String>> {
         Ok(names(self.store()?.load(rev)?.files.into_keys()))

@@ -48,6 +48,22 @@ fn a_move_overwrites_nothing_and_uncovers_no_secret() {
 }
 
 #[test]
+fn a_move_that_undo_could_not_take_back_is_refused() {
+    let den = Den::repo(&[(".gitignore", "build/\n"), ("build/only", "copy\n")]);
+    for (from, to) in [("build/only", "only"), ("build", "out")] {
+        den.tool("file_move", json!({"from": from, "to": to})).exits(1).says("undo could not put");
+    }
+    den.tool("file_move", json!({"from": "build/only", "to": "build/one"})).exits(0);
+}
+
+#[test]
+fn a_patch_whose_only_hunk_starts_at_nothing_creates_the_file() {
+    let den = Den::repo(&[]);
+    den.tool("file_patch", json!({"patch": "--- a/n\n+++ b/n\n@@ -0,0 +1 @@\n+new\n"})).exits(0);
+    assert_eq!(den.read("n"), "new\n");
+}
+
+#[test]
 fn a_deletion_takes_a_link_but_not_its_target_and_can_be_undone() {
     let den = project();
     let delete = |path, recursive| den.tool("file_delete", json!({"path": path, "recursive": recursive}));

@@ -126,6 +126,7 @@ fn branches_are_made_switched_listed_and_deleted() {
     let den = repo();
     den.tool("git_branch", json!({"name": "work"})).exits(0);
     den.foxden(&["tools", "run", "git_branch"]).exits(0).says("* work");
+    den.tool("git_branch", json!({"name": "main", "action": "delete"})).exits(1).says("protected");
     den.git(&["commit", "-qm", "Unmerged", "--allow-empty"]);
     den.tool("git_branch", json!({"name": "main"})).exits(0);
     den.tool("git_branch", json!({"name": "work", "action": "delete"})).exits(1).says("not fully merged");

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::Kind::{Choice, Count, Like, Switch, Text};
 use super::{Field, Kind, Line, Row, Way, installed, printed, words};
-use crate::protocol::Effect;
+use crate::protocol::{Effect, covers};
 use crate::safety::{Outside, Verdict, judge};
 use crate::tools::{Call, Class};
 
@@ -45,7 +45,7 @@ pub(super) const ROWS: &[Row] = &[
         name: "git_status",
         about: "Show if the git working tree is clean: the branch, and the files that are changed, staged or untracked",
         fields: &[PATHS],
-        command: "git status --short --branch --untracked-files=all -- {paths} {hidden}",
+        command: "git -c color.status=never status --short --branch --untracked-files=all -- {paths} {hidden}",
         way: (Class::Reads, |line, call| Box::pin(status(line, call))),
     },
     Row {
@@ -215,6 +215,10 @@ async fn branch(mut line: Line, call: &mut Call<'_>) -> Result<String> {
         (None, Some(_)) => {
             let known = line.fill("for-each-ref --count=1 refs/heads/{name} 'refs/remotes/*/'{name}");
             line.set("action", BRANCHING[1 + usize::from(call.ask_git(&known).await?.is_some())].1);
+        }
+        (Some("delete"), Some(name)) => {
+            let protected = &call.gate.commons.config().safety.protected_branches;
+            ensure!(!protected.iter().any(|glob| covers(glob, name)), "refused: {name} is a protected branch");
         }
         (Some(_), name) => ensure!(name.is_some(), "bad arguments: `name` is missing"),
     }

@@ -115,6 +115,11 @@ impl File {
         (!self.deletes).then(|| self.renamed.as_deref().unwrap_or(&self.path))
     }
 
+    /// Whether its one hunk is for a file with no lines, which is how some write a new file.
+    pub fn starts_empty(&self) -> bool {
+        matches!(&self.hunks[..], [hunk] if hunk.after == Some(0) && hunk.lines.iter().all(|(mark, _)| !" -".contains(*mark)))
+    }
+
     /// Whether it changes any text.
     pub fn has_hunks(&self) -> bool {
         !self.hunks.is_empty()
