@@ -34,6 +34,8 @@ pub enum Use {
     Variable,
     /// A variable, unless the workflow has none of that name.
     IfKnown,
+    /// A name in a form that only the shell expands, such as `${name%.py}`, where a workflow's variable would be empty.
+    ShellsOwn,
 }
 
 /// A top step, with all the steps that it runs.
@@ -90,6 +92,11 @@ pub fn settle(
                     || drafts.iter().any(|other| other.id == name && other.step.action.members().next().is_some());
                 match how {
                     Use::Member => {}
+                    Use::ShellsOwn if locals.contains(&name) || is_known(&name) => {
+                        let advice = format!("begin the command with `{name}=${{{name}}};`");
+                        return Err(at(line, format!("the shell has no variable `{name}` to work on; {advice}")));
+                    }
+                    Use::ShellsOwn => {}
                     Use::Dependency if holders[&name].contains(&number) => {
                         ensure!(
                             among(&places[..place]),
@@ -154,7 +161,7 @@ fn trees(drafts: &[Draft]) -> Result<Vec<Tree>> {
     for (how, id, line) in drafts.iter().flat_map(|draft| &draft.uses) {
         match (how, numbers.get(id.as_str())) {
             (Use::Member, Some(number)) => drop(nested.insert(*number)),
-            (Use::Variable | Use::IfKnown, _) | (_, Some(_)) => {}
+            (Use::Variable | Use::IfKnown | Use::ShellsOwn, _) | (_, Some(_)) => {}
             _ => return Err(at(*line, format!("unknown step `{id}`{}", nearest(id, numbers.keys().copied())))),
         }
     }

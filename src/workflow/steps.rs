@@ -249,14 +249,21 @@ impl Reader<'_> {
 
     /// Notes the variables in `template`, which begins on `line`. In a command, some may be the shell's own.
     pub(super) fn note(&self, template: &str, line: usize, is_shell: bool, uses: &mut Uses) {
-        expand(template, |name, before| {
+        let is_shells = |name: &str| {
             let sets = re!(r"(\w+)\+?=|\bfor +(\w+)|\b(?:read|local|mapfile) ([^;|&<\n]+)").captures_iter(template);
             let mut set = sets.flat_map(|found| found.extract::<1>().1[0].split(' '));
-            let shells = is_shell
-                && (before.ends_with('\\')
-                    || re!(r"^(\d+|PWD|OLDPWD|RANDOM|SECONDS|TMPDIR|E?UID|HOSTNAME|REPLY)$").is_match(name)
-                    || std::env::var_os(name).is_some()
-                    || set.any(|set| set == name));
+            re!(r"^(\d+|PWD|OLDPWD|RANDOM|SECONDS|TMPDIR|E?UID|HOSTNAME|REPLY)$").is_match(name)
+                || std::env::var_os(name).is_some()
+                || set.any(|set| set == name)
+        };
+        for found in re!(r"\$\{(?:#(\w+)\}|(\w+)[:%#/^,])").captures_iter(template) {
+            let (_, [name]) = found.extract();
+            if is_shell && !is_shells(name) {
+                uses.push((Use::ShellsOwn, name.into(), line));
+            }
+        }
+        expand(template, |name, before| {
+            let shells = is_shell && (before.ends_with('\\') || is_shells(name));
             let mut later = self.lines.iter().skip(line.saturating_sub(1)).take(template.lines().count() + 1);
             let offset = later.position(|text| text.contains(&format!("{name}}}"))).unwrap_or(0);
             uses.push((if shells { Use::IfKnown } else { Use::Variable }, name.into(), line + offset));
