@@ -155,10 +155,12 @@ impl Reader<'_> {
             },
             "loop" => {
                 let (var, items) = (name(&fields.need("for")?)?, fields.need("in")?);
+                let bare = items.text().ok().map(|word| (Use::IfKnown, word.to_owned(), items.line));
                 let items = match items.text() {
                     Ok(_) => Items::Text(text(items)),
                     Err(_) => Items::List(items.list().iter().cloned().map(text).collect()),
                 };
+                uses.extend(bare);
                 Act::Loop { var, items, body: self.members(Some(fields.need("do steps")?), uses)? }
             }
             "until" => Act::Until {

@@ -299,7 +299,7 @@ impl Scope {
 fn list(items: &Items, values: &Vars) -> Result<Vec<String>, String> {
     let text = match items {
         Items::List(items) => return Ok(items.iter().map(|item| fill(item, values)).collect()),
-        Items::Text(template) => fill(template, values),
+        Items::Text(template) => values.get(template).cloned().unwrap_or_else(|| fill(template, values)),
     };
     let items: Vec<String> = match serde_json::from_str::<Vec<serde_json::Value>>(&text) {
         Ok(items) => items.iter().map(|item| item.as_str().map_or_else(|| item.to_string(), Into::into)).collect(),
