@@ -119,7 +119,7 @@ impl Lease {
         let (mut attempts, mut failures, mut tried, mut spent, mut flawed) = (0, 0, Vec::new(), Vec::new(), None);
         loop {
             let (asked, mut shown) = (Instant::now(), false);
-            let member = self.admit(request, &spent).await?;
+            let member = self.admit(request, &spent, &tried).await?;
             let on = &mut |model: &str, delta| {
                 shown |= streams && !matches!(delta, Delta::Prefill { .. });
                 on(model, delta);
@@ -174,7 +174,7 @@ impl Lease {
     }
 
     /// Waits for a place: at home if the request may go there, else wherever the best model has room first.
-    async fn admit(&self, request: &mut Request, spent: &[String]) -> Result<Arc<Member>, Error> {
+    async fn admit(&self, request: &mut Request, spent: &[String], tried: &[usize]) -> Result<Arc<Member>, Error> {
         let _queued = request.caller.as_ref().map(|caller| {
             self.pool.queued.insert(caller.id.clone());
             Queued(&self.pool, caller.id.clone())
@@ -191,6 +191,10 @@ impl Lease {
             let mut choices = self.pool.choices(request.model.as_deref()).await;
             if request.relayed.is_some() {
                 Member::open_to_requests(&mut choices, RELAY_WAIT)?;
+            }
+            // When all are resting, one that has not failed this request yet is the better bet.
+            if choices.iter().any(|member| !tried.contains(&member.index)) {
+                choices.retain(|member| member.is_well() || !tried.contains(&member.index));
             }
             let ranking = self.narrow(&mut choices, request, bid.tokens, spent);
             let limits = || choices.iter().map(|member| (member.index, member.limits())).collect();
