@@ -1,13 +1,14 @@
 //! The chat command, and the other views that a chat lends the terminal to.
 
 use anyhow::Result;
+use futures_util::FutureExt;
 
 use super::args::Args;
 use super::work;
 use crate::config::Project;
-use crate::protocol::Shape;
+use crate::protocol::{Shape, Verdict};
 use crate::ui::chat::{Chat, Exit};
-use crate::ui::{Output, views};
+use crate::ui::{Output, Signals, views};
 
 /// Chats until the user leaves.
 pub async fn talk(project: Project, first: Option<&str>, args: &Args, output: Output) -> Result<u8> {
@@ -16,7 +17,15 @@ pub async fn talk(project: Project, first: Option<&str>, args: &Args, output: Ou
     loop {
         let result = match chat.attend().await? {
             Exit::Quit(code) => return Ok(code),
-            Exit::Swarm(task) => swarm(&mut chat, &task).await,
+            Exit::Swarm(task) => {
+                // A signal is meant for the whole chat, unlike the key that stops only the swarm.
+                let mut signals = Signals::catch()?;
+                let result = swarm(&mut chat, &task).await;
+                if signals.next().now_or_never().is_some() {
+                    return Ok(Verdict::Interrupted.exit_code());
+                }
+                result
+            }
             Exit::Interview => interview(&mut chat, args),
         };
         chat.tell(result);
