@@ -33,6 +33,8 @@ use crate::swarm::{Conversation, Launch};
 const MAX_ASIDE: usize = 16_000;
 /// How long leaving waits for work to stop. The journal has all that the next sitting needs either way.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// The exit code for a turn that could not begin, as under a broken config. `run` gives the same.
+const NOT_BEGUN: u8 = 2;
 
 /// Why a chat hands the terminal back.
 #[derive(Clone, Debug, PartialEq)]
@@ -272,7 +274,11 @@ impl Chat {
                 self.conversation.aside(format!("{name} holds:\n````\n{}\n````", file.trim_end()));
             }
         }
-        self.conversation.say(text, std::mem::take(&mut self.images)).await.map(|()| String::new())
+        let said = self.conversation.say(text, std::mem::take(&mut self.images)).await;
+        if said.is_err() {
+            self.ended(NOT_BEGUN);
+        }
+        said.map(|()| String::new())
     }
 
     /// Starts the user's own command. Typing it is their consent, and the sandbox holds as it does for a model's.
