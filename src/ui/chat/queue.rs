@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use jiff::SignedDuration;
 use tokio::time::Instant;
 
@@ -17,13 +17,16 @@ pub struct Queue(Vec<(Instant, String)>);
 impl Queue {
     /// Whether `line` opens with a delay, such as `@5m`.
     pub fn is_delayed(line: &str) -> bool {
-        re!(r"^@([\d.]+(ms|s|secs?|m|mins?|h|hrs?))+(\s|$)").is_match(line)
+        re!(r"^@([\d.]+(ms|s|secs?|seconds?|m|mins?|minutes?|h|hrs?|hours?|d|days?))+(\s|$)").is_match(line)
     }
 
     /// Adds `line`, to run after its delay if it has one, and says when that is.
     pub fn add(&mut self, line: &str) -> Result<String> {
         let (delay, line) = match line.split_once(char::is_whitespace).unwrap_or((line, "")) {
-            (delay, rest) if Self::is_delayed(line) => (delay[1..].parse::<SignedDuration>()?.unsigned_abs(), rest),
+            (delay, rest) if Self::is_delayed(line) => {
+                let delay = delay[1..].parse::<SignedDuration>().ok();
+                (delay.context("give a delay in hours, minutes or seconds, as in `@1h30m`")?.unsigned_abs(), rest)
+            }
             _ => (Duration::ZERO, line),
         };
         ensure!(!line.trim().is_empty(), "say what to queue, as in `@5m run the tests`");
