@@ -28,7 +28,8 @@ pub async fn init(project: &Project, force: bool, output: Output) -> Result<()> 
 
     let (endpoint, server) = choose_server(project, asker, output).await?;
     let model = config.model.clone().or_else(|| server.as_ref().map(|server| server.model.clone()));
-    let model = asker.words("Model (empty for what the server has loaded):", &model.unwrap_or_default())?;
+    let offered_model = model.unwrap_or_default();
+    let model = asker.words("Model (empty for what the server has loaded):", &offered_model)?;
     let mut commands = config.checks.clone();
     if commands.is_empty() {
         commands.extend(checks::detect(root).into_iter().map(|check| check.command));
@@ -48,6 +49,15 @@ pub async fn init(project: &Project, force: bool, output: Output) -> Result<()> 
     }
     if !checks.is_empty() {
         document["checks"] = value(Array::from_iter(&checks));
+    }
+    // Only what the user rubbed out is removed: an untrusted file's checks are never offered, and they stay.
+    let rubbed_out = [
+        ("endpoint", config.endpoint.is_some() && endpoint.is_empty()),
+        ("model", !offered_model.is_empty() && model.is_empty()),
+        ("checks", !config.checks.is_empty() && checks.is_empty()),
+    ];
+    for (key, _) in rubbed_out.into_iter().filter(|(_, gone)| *gone) {
+        document.remove(key);
     }
 
     // Trust covers the project's roles and the file's other settings too, which nobody may have read.
@@ -77,7 +87,10 @@ pub async fn init(project: &Project, force: bool, output: Output) -> Result<()> 
             "With no endpoint, each run looks for a server, or starts one (`foxden engine --list`).\n",
         ),
         (endpoint.contains('@'), "The address holds a login, so it was left out; put it in FOXDEN_ENDPOINT.\n"),
-        (checks.is_empty(), "No checks were found, so work is \"unverified\" until the project has tests.\n"),
+        (
+            !document.contains_key("checks"),
+            "No checks were found, so work is \"unverified\" until the project has tests.\n",
+        ),
         (!trusted, "Read the project's config and roles, then run `foxden trust` to put it in force.\n"),
         (true, "Next: `foxden chat`, or `foxden multi-chat` for a swarm."),
     ];
