@@ -25,6 +25,7 @@ pub async fn init(project: &Project, force: bool, output: Output) -> Result<()> 
     let advice = "`foxden init --force` updates its server and checks, and keeps a copy";
     ensure!(existing.is_none() || force, "{} already exists, and was left as it is; {advice}", path.display());
     let asker = if config.mode >= Mode::Yolo { Asker::SILENT } else { Asker::new(output) };
+    let _watch = asker.watch_signals()?;
 
     let (endpoint, server) = choose_server(project, asker, output).await?;
     let model = config.model.clone().or_else(|| server.as_ref().map(|server| server.model.clone()));

@@ -1,13 +1,15 @@
 //! A few questions before a task, whose answers are added to it. What the folder shows is the default.
 
-use std::io::{IsTerminal, stderr, stdin};
+use std::io::{IsTerminal, Write, stderr, stdin};
 use std::path::Path;
 
 use anyhow::Result;
 use inquire::ui::RenderConfig;
 use inquire::{InquireError, Select, Text};
+use rustix::termios::{OptionalActions, tcgetattr, tcsetattr};
+use tokio_util::task::AbortOnDropHandle;
 
-use super::{Output, tame};
+use super::{Output, Signals, tame};
 use crate::checks;
 use crate::config::read_text;
 use crate::protocol::{Halt, Verdict};
@@ -115,6 +117,7 @@ impl Interview {
     /// It blocks, and reads the terminal itself.
     pub fn hold(&self, root: &Path, output: Output) -> Result<String> {
         let (asker, names, mut text) = (Asker::new(output), names_in(root), String::from("The user's choices:"));
+        let _watch = asker.watch_signals()?;
         let is_new = names.is_empty();
         let mut ask = |topic: &str, given: &Option<String>, applies: bool, options: &str| {
             let why = if is_new || matches!(topic, "Scope" | "Testing") { "recommended" } else { "detected" };
@@ -209,6 +212,21 @@ impl Asker {
         let look =
             if console::colors_enabled_stderr() { RenderConfig::default_colored() } else { RenderConfig::empty() };
         Self((stdin().is_terminal() && stderr().is_terminal() && !output.json).then_some(look))
+    }
+
+    /// Until the result is dropped, a signal puts the terminal back and ends the process. A question blocks with the
+    /// terminal raw, and cannot be cancelled.
+    pub fn watch_signals(self) -> Result<Option<AbortOnDropHandle<()>>> {
+        if self.0.is_none() {
+            return Ok(None);
+        }
+        let (modes, mut signals) = (tcgetattr(stdin())?, Signals::catch()?);
+        Ok(Some(AbortOnDropHandle::new(tokio::spawn(async move {
+            signals.next().await;
+            let _ = tcsetattr(stdin(), OptionalActions::Now, &modes);
+            let _ = writeln!(stderr(), "\x1b[?2004l\x1b[?25h");
+            std::process::exit(i32::from(Verdict::Interrupted.exit_code()));
+        }))))
     }
 
     /// One of `options`, or what the user types instead. The first is the default, for the reason `why`.
