@@ -95,7 +95,10 @@ fn is_farewell(line: &str) -> bool {
 
 pub async fn resume(project: Project, id: Option<&str>, tui: bool, output: Output) -> Result<u8> {
     let record = Store::open(&project.state())?.find(id)?;
-    if let Some(summary) = record.summary.filter(|summary| !summary.verdict.resumable()) {
+    // What failed a workflow's step is often outside it, and may have been put right since.
+    let may_retake = |verdict| verdict == Verdict::Failed && record.charter.shape == Shape::Workflow;
+    if let Some(summary) = record.summary.filter(|summary| !summary.verdict.resumable() && !may_retake(summary.verdict))
+    {
         output.warn(&format!("Run {} has already ended; there is nothing to resume.", summary.run));
         // A closed pipe must not turn a failed run into exit 0.
         let _ = output.summary(&summary);

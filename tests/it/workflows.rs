@@ -300,3 +300,17 @@ fn a_crash_of_the_coordinator_or_the_journal_changes_nothing() {
         assert_eq!(outputs(ran.says("restarted"))["all"], "1\n2\n3", "{chaos}");
     }
 }
+
+#[test]
+fn resume_takes_a_failed_step_up_again_and_repeats_no_other() {
+    let steps =
+        [("first", "[]", "echo once >> log"), ("gate", "[first]", "test -f ok"), ("last", "[gate]", "echo end >> log")];
+    let step =
+        |(id, after, command)| format!("  - {{id: {id}, type: shell, depends_on: {after}, command: '{command}'}}\n");
+    let den = Den::folder(&[("flow.yaml", &format!("name: gated\nsteps:\n{}", steps.map(step).concat()))]);
+    den.foxden(&["-y", "workflow", "flow.yaml"]).exits(1);
+    den.foxden(&["resume"]).exits(1).says("step `gate` failed");
+    den.write("ok", "");
+    den.foxden(&["resume"]).exits(0);
+    assert_eq!(den.read("log"), "once\nend\n");
+}

@@ -56,6 +56,8 @@ struct Body {
     todo: Vec<String>,
     running: Vec<Attempt>,
     failure: Option<(Ending, String)>,
+    /// How often `resume` has taken each failed step up again.
+    retaken: HashMap<String, usize>,
     /// The output of the step that ended last.
     last: String,
 }
@@ -94,6 +96,22 @@ impl Progress {
 
     pub fn apply(&mut self, event: &Event) {
         self.body.apply(event, &mut self.scope);
+    }
+
+    /// Starts again the steps whose failure ended the workflow, if one did.
+    pub fn retake(&mut self) {
+        let Self { scope, body } = self;
+        if !body.running.is_empty() || body.failure.take().is_none() {
+            return;
+        }
+        for id in &scope.flow.top {
+            if scope.flow.steps[id].required && scope.endings.get(id).is_some_and(|ending| ending.is_failure()) {
+                scope.endings.remove(id);
+                *body.retaken.entry(id.clone()).or_default() += 1;
+                body.todo.insert(0, id.clone());
+            }
+        }
+        body.start_ready(scope);
     }
 
     pub fn decide(&self) -> Option<Event> {
@@ -170,7 +188,9 @@ impl Body {
 
     fn start(&mut self, id: String, step: Arc<Step>, number: usize, stage: Stage) {
         let again = if number > 0 { format!("#{}", number + 1) } else { String::new() };
-        let key = format!("{}{id}{again}", self.prefix);
+        // What an attempt has done is found in the journal by its key, so no key is used twice.
+        let lap = self.retaken.get(&id).map(|laps| format!("~{}", laps + 1)).unwrap_or_default();
+        let key = format!("{}{id}{lap}{again}", self.prefix);
         self.running.push(Attempt { key, id, step, number, stage, items: Vec::new(), passes: Vec::new() });
     }
 

@@ -141,6 +141,7 @@ impl Board {
     pub fn apply(&mut self, event: &Event) {
         match event {
             Event::Resumed => {
+                self.flow.iter_mut().for_each(flow::Progress::retake);
                 (self.halt, self.ended, self.paused) = Default::default();
                 if std::mem::take(&mut self.unheard) {
                     self.cards.iter_mut().for_each(Card::reopen);
