@@ -212,6 +212,11 @@ impl Jail {
         if self.filter.is_some_and(|filter| seccompiler::apply_filter(filter).is_err()) {
             return Err(io::Error::last_os_error());
         }
+        // A foxden that was started in the background ignores these, and Ctrl-C in a command's terminal must still work.
+        for signal in [libc::SIGINT, libc::SIGQUIT, libc::SIGHUP] {
+            // SAFETY: the default action is no pointer, and this process has a table of handlers of its own.
+            unsafe { libc::signal(signal, libc::SIG_DFL) };
+        }
         mask_signals(libc::SIG_UNBLOCK);
         let [args, env] = [&self.args, &self.env].map(|list| list.pointers.as_ptr().cast());
         // SAFETY: both lists end with null, and own their strings.
