@@ -382,9 +382,12 @@ fn a_flood_of_output_and_a_huge_line_take_little_memory() {
     let child = den.guarded(&model, &["-y", "run", "Work"]).spawn().unwrap();
     pids.send(child.id()).unwrap();
     let ran = Ran::from(child.wait_with_output().unwrap()).exits(0);
-    let peak: u64 = ran.stdout.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap();
+    let field =
+        |name| ran.stdout.split(name).nth(1).unwrap().split_whitespace().next().unwrap().parse::<u64>().unwrap();
+    // The program's own code grows with its features, and not with the output.
+    let peak = field("VmHWM:") - field("RssFile:");
     let told = model.told("coder");
-    assert!(peak < 60_000 && told.contains("first\n") && told.ends_with("last\n[exit 0]\n"), "{peak} kB");
+    assert!(peak < 30_000 && told.contains("first\n") && told.ends_with("last\n[exit 0]\n"), "{peak} kB");
 
     let rows = [
         (grep("needle", "."), "x;needle()x;"),

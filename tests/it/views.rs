@@ -55,14 +55,18 @@ fn a_plan_from_the_failing_checks_is_put_to_the_user_too() {
 #[test]
 fn an_agent_is_read_steered_paused_and_killed_while_the_window_changes() {
     let (den, hold) = (Den::folder(&[]), Arc::new(Mutex::new(())));
-    den.configure("slots = 1");
     let (held, model) = (hold.lock().unwrap(), team(hold.clone()));
-    let mut pty = den.terminal(&model, &["multi-chat", "-n", "2", "--tui", "-y", "Write two files"]);
-    pty.sees("Consensus").sees("Timeline").sees("waits for room in the pool").sees("1 running, 1 queued");
-    pty.press("q");
-    pty.exits(130).sees("foxden resume");
+    // A resumed run keeps its slots, and with one it is chance which agent gets it, so that is a run of its own.
+    let (cramped, other) = (Den::folder(&[]), team(hold.clone()));
+    cramped.configure("slots = 1");
+    let queued = ["waits for room in the pool", "1 running, 1 queued"];
+    for (den, model, shown) in [(&cramped, &other, queued), (&den, &model, ["coder-2", "coder-3"])] {
+        let mut pty = den.terminal(model, &["multi-chat", "-n", "2", "--tui", "-y", "Write two files"]);
+        pty.sees("Consensus").sees("Timeline").sees(shown[0]).sees(shown[1]);
+        pty.press("q");
+        pty.exits(130).sees("foxden resume");
+    }
 
-    den.configure("");
     let mut pty = den.terminal(&model, &["resume", "--tui"]);
     eventually("a.txt is written", || model.requests().iter().any(|request| request.task == "a" && request.step == 1));
     pty.sees("coder-2").sees("coder-3").press("p").sees("paused by you").press("p");
