@@ -8,7 +8,7 @@ use regex::Regex;
 use serde::Deserialize;
 use toml::Table;
 
-use crate::config::{Project, read_toml, trust};
+use crate::config::{Project, check_keys, read_toml, trust};
 use crate::protocol::{Duty, FileChange, Judge, covers};
 use crate::tools::{Permit, WORKING_MEMORY};
 
@@ -23,7 +23,6 @@ const BUILT_IN: [(&str, &str); 6] = [
 
 /// What an agent is for, and what it may do.
 #[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
 pub struct Role {
     /// One line, which tells the Architect when to use it.
     #[serde(default)]
@@ -44,7 +43,7 @@ pub struct Role {
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default)]
 struct Judges {
     /// Globs of changed files, in any case.
     paths: Vec<String>,
@@ -102,6 +101,11 @@ impl Roles {
         self.0.get(name).with_context(|| format!("there is no role `{name}` any more; restore its file"))
     }
 
+    /// The name of each.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(String::as_str)
+    }
+
     /// The roles that a plan may give tasks to.
     pub fn writers(&self) -> impl Iterator<Item = (&String, &Role)> {
         self.0.iter().filter(|(name, role)| !role.writes.is_empty() && *name != "architect")
@@ -144,6 +148,7 @@ fn name_of(file: &Path) -> Result<String> {
 }
 
 fn validate(table: &Table) -> Result<()> {
+    check_keys::<Role>(table.clone())?;
     let role: Role = table.clone().try_into()?;
     for glob in role.tools.iter().chain(&role.writes).chain(&role.judges.paths) {
         globset::Glob::new(glob)?;

@@ -19,3 +19,11 @@ pub use python::{commands as python_tests, venv};
 pub use run::{interpret, run};
 pub use turns::in_turn;
 pub use weaken::{Edited, Harm, Weakening, is_test, weakened};
+
+/// The commands of a project's checks: those that are set, or else those that are detected.
+pub fn commands(project: &crate::config::Project) -> Vec<String> {
+    match &project.config.checks[..] {
+        [] => detect(&project.root).into_iter().map(|check| check.command).collect(),
+        commands => commands.into(),
+    }
+}

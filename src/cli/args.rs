@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
+use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::config::{Layer, Mode, Palette, variable};
+use crate::config::{Layer, Mode, Palette, switched_on};
 use crate::journal::MemoryKind;
 use crate::ui::{Interview, Output};
 
@@ -24,7 +24,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE", global = true)]
     pub config: Option<PathBuf>,
     /// What foxden may do without asking
-    #[arg(short, long, global = true)]
+    #[arg(short, long, global = true, ignore_case = true)]
     mode: Option<Mode>,
     /// Never ask: short for `--mode yolo`
     #[arg(short, long, global = true)]
@@ -205,6 +205,7 @@ pub enum Action {
     /// Print the settings in force, and where foxden keeps its files
     Config,
     /// Put the pool between other coding tools and your models, as an OpenAI and Ollama server
+    #[command(visible_alias = "start")]
     Serve(super::gateway::Serve),
     /// Check the programs that foxden needs, and its sandbox
     Doctor,
@@ -252,20 +253,13 @@ impl Args {
     /// The settings that the flags make.
     pub fn settings(&self, action: &Action) -> Layer {
         let mut layer = Layer::default();
-        let mode = self.plan.then_some(Mode::Plan).or(self.yes.then_some(Mode::Yolo)).or(self.mode);
-        let mode = mode.and_then(|mode| mode.to_possible_value()).map(|mode| mode.get_name().to_owned());
-        let model = if matches!(action, Action::Engine { .. }) { "engine.model" } else { "model" };
-        let theme = self.theme.and_then(|theme| theme.to_possible_value()).map(|theme| theme.get_name().to_owned());
-        for (key, text) in [("mode", &mode), ("theme", &theme), ("endpoint", &self.endpoint), (model, &self.model)] {
-            text.iter().for_each(|text| layer.set(key, text.as_str()));
-        }
-        let agents = if let Action::MultiChat { agents, .. } = action { *agents } else { self.attempts };
-        for (key, count) in [("swarm.agents", agents), ("swarm.attempts", self.attempts)] {
-            count.into_iter().for_each(|count| layer.set(key, count));
-        }
-        if !self.check.is_empty() {
-            layer.set("checks", self.check.clone());
-        }
+        layer.set("mode", self.plan.then_some(Mode::Plan).or(self.yes.then_some(Mode::Yolo)).or(self.mode));
+        layer.set("theme", self.theme);
+        layer.set("endpoint", &self.endpoint);
+        layer.set(if matches!(action, Action::Engine { .. }) { "engine.model" } else { "model" }, &self.model);
+        layer.set("swarm.agents", if let Action::MultiChat { agents, .. } = action { *agents } else { self.attempts });
+        layer.set("swarm.attempts", self.attempts);
+        layer.set("checks", (!self.check.is_empty()).then_some(&self.check));
         layer
     }
 
@@ -275,12 +269,10 @@ impl Args {
             console::set_colors_enabled(false);
             console::set_colors_enabled_stderr(false);
         }
-        let switched_on = |name| variable(name).is_some_and(|value| !matches!(&*value, "0" | "false"));
-        let (ascii, verbose) = (self.ascii || switched_on("ASCII"), self.verbose || switched_on("DEBUG"));
         Output {
             json: self.json,
-            verbose,
-            ascii,
+            verbose: self.verbose || switched_on("DEBUG"),
+            ascii: self.ascii || switched_on("ASCII"),
             show_tokens: self.show_tokens,
             compact: self.compact,
             palette: self.theme.unwrap_or_default(),

@@ -1,4 +1,4 @@
-//! `init`: finds the model servers and the project's checks, and writes a config that works at once.
+//! Writes a first config: a project's with `init`, and the user's on their first run.
 
 use std::io::Write;
 
@@ -8,13 +8,38 @@ use serde_json::json;
 use toml_edit::{Array, DocumentMut, value};
 
 use crate::checks;
-use crate::config::{Mode, Project, read_text, trust};
-use crate::llm::{Backend, Info, USUAL_ADDRESSES};
+use crate::config::{Config, Mode, Project, read_text, trust};
+use crate::llm::{Backend, Info, USUAL_ADDRESSES, providers};
 use crate::tools::text::write_atomically;
 use crate::ui::{Asker, Output};
 
 const HEADING: &str = "# foxden's settings for this project. `foxden config` shows all that are in force.\n";
-const AUTOMATIC: &str = "none: find or start one at each run";
+const USERS_HEADING: &str = "# Your own settings for foxden. With no endpoint, it finds or starts a local server.\n";
+const OFFLINE: &str = "offline";
+
+/// On a first run at a terminal, with no server named or running, asks where the model is to run. Says whether it did.
+pub async fn welcome(project: &Project, output: Output) -> Result<bool> {
+    let (config, path, asker) = (&project.config, project.dirs.user_config(), asker(project, output));
+    if config.endpoint.is_some() || !config.backends.is_empty() || config.engine.model.is_some() || path.exists() {
+        return Ok(false);
+    }
+    let watch = asker.watch_signals()?;
+    if watch.is_none() || !running(config).await.is_empty() {
+        return Ok(false);
+    }
+    output.warn(&format!("Welcome to foxden. Where is the model to run? Your answer is kept in {}.", path.display()));
+    let (endpoint, mut document) = (choose_endpoint(asker, &[])?, DocumentMut::new());
+    if !endpoint.is_empty() {
+        let model = asker.words("Model:", config.model.as_deref().unwrap_or_default())?;
+        document.extend([("endpoint", &endpoint), ("model", &model)].into_iter().filter(|(_, text)| !text.is_empty()));
+    }
+    let text = format!("{USERS_HEADING}{document}");
+    write_atomically(&path, text.as_bytes()).with_context(|| format!("cannot write {}", path.display()))?;
+    if let Some((_, key)) = providers().find(|(name, _)| *name == endpoint && config.api_key.is_none()) {
+        ensure!(std::env::var_os(key).is_some(), "{endpoint} needs a key: set {key}, then run foxden again");
+    }
+    Ok(true)
+}
 
 /// With `force`, an existing file gets the new values, and keeps all else.
 pub async fn init(project: &Project, force: bool, output: Output) -> Result<()> {
@@ -24,17 +49,14 @@ pub async fn init(project: &Project, force: bool, output: Output) -> Result<()> 
     ensure!(config.mode != Mode::Plan, "plan mode changes nothing, so it cannot write a config");
     let advice = "`foxden init --force` updates its server and checks, and keeps a copy";
     ensure!(existing.is_none() || force, "{} already exists, and was left as it is; {advice}", path.display());
-    let asker = if config.mode >= Mode::Yolo { Asker::SILENT } else { Asker::new(output) };
+    let asker = asker(project, output);
     let _watch = asker.watch_signals()?;
 
     let (endpoint, server) = choose_server(project, asker, output).await?;
     let model = config.model.clone().or_else(|| server.as_ref().map(|server| server.model.clone()));
     let offered_model = model.unwrap_or_default();
     let model = asker.words("Model (empty for what the server has loaded):", &offered_model)?;
-    let mut commands = config.checks.clone();
-    if commands.is_empty() {
-        commands.extend(checks::detect(root).into_iter().map(|check| check.command));
-    }
+    let mut commands = checks::commands(project);
     commands.resize(commands.len().max(1), String::new());
     let checks = commands.iter().map(|command| asker.words("A check that must pass (empty for none):", command));
     let checks: Vec<String> =
@@ -42,23 +64,20 @@ pub async fn init(project: &Project, force: bool, output: Output) -> Result<()> 
 
     let old = existing.as_deref().map(read_text).transpose()?;
     let mut document: DocumentMut = old.as_deref().unwrap_or_default().parse()?;
-    // The file is meant to be committed, so an address with a login stays out of it.
-    for (key, text) in [("endpoint", &endpoint), ("model", &model)] {
-        if !text.is_empty() && (key == "model" || !text.contains('@')) {
-            document[key] = value(text);
+    let filled = |text: &str| (!text.is_empty()).then(|| value(text));
+    for (key, was_offered, answer) in [
+        ("endpoint", config.endpoint.is_some(), filled(&endpoint)),
+        ("model", !offered_model.is_empty(), filled(&model)),
+        ("checks", !config.checks.is_empty(), (!checks.is_empty()).then(|| value(Array::from_iter(&checks)))),
+    ] {
+        match answer {
+            // The file is meant to be committed, so an address with a login stays out of it.
+            Some(_) if key == "endpoint" && endpoint.contains('@') => {}
+            Some(answer) => document[key] = answer,
+            // Only what the user rubbed out is removed: an untrusted file's checks are never offered, and they stay.
+            None if was_offered => drop(document.remove(key)),
+            None => {}
         }
-    }
-    if !checks.is_empty() {
-        document["checks"] = value(Array::from_iter(&checks));
-    }
-    // Only what the user rubbed out is removed: an untrusted file's checks are never offered, and they stay.
-    let rubbed_out = [
-        ("endpoint", config.endpoint.is_some() && endpoint.is_empty()),
-        ("model", !offered_model.is_empty() && model.is_empty()),
-        ("checks", !config.checks.is_empty() && checks.is_empty()),
-    ];
-    for (key, _) in rubbed_out.into_iter().filter(|(_, gone)| *gone) {
-        document.remove(key);
     }
 
     // Trust covers the project's roles and the file's other settings too, which nobody may have read.
@@ -110,19 +129,35 @@ async fn choose_server(project: &Project, asker: Asker, output: Output) -> Resul
         Some(endpoint) if endpoint.contains('@') => endpoint.clone(),
         Some(endpoint) => asker.words("Server:", endpoint)?,
         None => {
-            let usual = || USUAL_ADDRESSES.iter().map(ToString::to_string).collect();
-            let addresses: Vec<String> = config.engine.discover.clone().unwrap_or_else(usual);
-            let found = join_all(addresses.chunks(1).map(|address| Backend::find(address, config))).await;
-            let found: Vec<Info> = found.iter().flatten().map(Backend::info).collect();
+            let found = running(config).await;
             found.iter().for_each(|it| output.warn(&format!("Found {} on {} at {}.", it.model, it.server, it.url)));
-            let options = found.iter().map(|server| server.url.clone()).chain([AUTOMATIC.into()]).collect();
-            asker.choose("Server", options, if found.is_empty() { "no server is running" } else { "found" })?
+            choose_endpoint(asker, &found)?
         }
     };
-    if endpoint.is_empty() || endpoint == AUTOMATIC {
+    if endpoint.is_empty() {
         return Ok((String::new(), None));
     }
     let answer = Backend::connect(&endpoint, config).await;
     let answer = answer.inspect_err(|error| output.warn(&format!("The server does not answer now: {error}")));
     Ok((endpoint, answer.ok().map(|backend| backend.info())))
+}
+
+/// One of the servers that were `found`, a provider, or what is typed. It is empty for offline.
+fn choose_endpoint(asker: Asker, found: &[Info]) -> Result<String> {
+    let offline = format!("{OFFLINE}: find or start a server on this machine");
+    let hosted = providers().map(|(name, key)| format!("{name}: hosted, with the key in {key}"));
+    let options = found.iter().map(|server| server.url.clone()).chain([offline]).chain(hosted).collect();
+    let chosen = asker.choose("Server", options, if found.is_empty() { "none is running" } else { "found" })?;
+    Ok(chosen.split(": ").next().filter(|name| *name != OFFLINE).unwrap_or_default().into())
+}
+
+async fn running(config: &Config) -> Vec<Info> {
+    let usual = || USUAL_ADDRESSES.iter().map(ToString::to_string).collect();
+    let addresses: Vec<String> = config.engine.discover.clone().unwrap_or_else(usual);
+    let found = join_all(addresses.chunks(1).map(|address| Backend::find(address, config))).await;
+    found.iter().flatten().map(Backend::info).collect()
+}
+
+fn asker(project: &Project, output: Output) -> Asker {
+    if project.config.mode >= Mode::Yolo { Asker::SILENT } else { Asker::new(output) }
 }

@@ -23,18 +23,20 @@ use std::process::ExitCode;
 use anyhow::Result;
 use args::{Action, Args};
 
-use crate::config::{Dirs, Project, variable};
-use crate::protocol::{Halt, Shape};
+use crate::config::{Dirs, Project, switched_on};
+use crate::protocol::{Halt, Shape, clip};
 use crate::ui::{Output, tame};
 
 /// The exit code for bad usage or config.
 const USAGE: u8 = 2;
+/// The most bytes of an error, which may quote a line of any length.
+const MAX_ERROR: usize = 8_000;
 
 /// Runs the program.
 pub fn main() -> ExitCode {
     let args = Args::read();
     // Supervisors report a panic as a restart; the default report would only tear the display.
-    if variable("DEBUG").is_none() {
+    if !switched_on("DEBUG") {
         let report = std::panic::take_hook();
         std::panic::set_hook(Box::new(move |panic| {
             if tokio::task::try_id().is_none() {
@@ -59,7 +61,7 @@ pub fn main() -> ExitCode {
         if error.downcast_ref::<std::io::Error>().is_some_and(|io| io.kind() == ErrorKind::BrokenPipe) {
             return 0;
         }
-        output.warn(&format!("error: {}", tame(&format!("{error:#}"))));
+        output.warn(&format!("error: {}", tame(&clip(&format!("{error:#}"), MAX_ERROR))));
         error.downcast_ref::<Halt>().map_or(USAGE, |halt| halt.verdict.exit_code())
     }))
 }
@@ -81,15 +83,17 @@ async fn dispatch(mut args: Args, output: Output) -> Result<u8> {
     }
     let dirs = Dirs::locate()?;
     let load = |root: &Path| Project::load(root, dirs.clone(), args.config.as_deref(), args.settings(&action));
-    let project = match load(&args.directory) {
-        // An editor names each session's folder.
-        Err(_) if matches!(action, Action::Acp) => Project::bare(&args.directory, dirs.clone()),
-        // These are the ways out of a config that needs trust, or that an agent broke.
-        Err(_) if matches!(action, Action::Trust { .. } | Action::Undo { .. } | Action::Journal { .. }) => {
+    let mut project = load(&args.directory).or_else(|error| match action {
+        // An editor names each session's folder. The others are the ways out of a config that is untrusted or broken.
+        Action::Acp | Action::Trust { .. } | Action::Undo { .. } | Action::Journal { .. } => {
             Project::bare(&args.directory, dirs.clone())
         }
-        loaded => loaded,
-    }?;
+        _ => Err(error),
+    })?;
+    let is_work = matches!(action, Action::Chat { .. } | Action::Run { .. } | Action::MultiChat { .. });
+    if is_work && init::welcome(&project, output).await? {
+        project = load(&args.directory)?;
+    }
     let output = Output { palette: project.config.theme, ..output };
     match action {
         Action::Chat { line } => chat::talk(project, line.as_deref(), &args, output).await,

@@ -28,11 +28,8 @@ pub fn memory(project: &Project, action: Option<MemoryAction>, output: Output) -
 pub fn trust(project: &Project, revoke: bool, output: Output) -> Result<()> {
     let (root, dirs) = (&project.root, &project.dirs);
     let files: Vec<String> = trust::covered(root).iter().map(|path| path.display().to_string()).collect();
-    if revoke {
-        trust::revoke(root, dirs)?
-    } else {
-        trust::grant(root, dirs)?
-    }
+    let change = if revoke { trust::revoke } else { trust::grant };
+    change(root, dirs)?;
     let text = match &files[..] {
         _ if revoke => "This project is not trusted any more.".into(),
         [] => "This project has no config or roles to trust.".into(),
@@ -43,8 +40,7 @@ pub fn trust(project: &Project, revoke: bool, output: Output) -> Result<()> {
 
 pub fn config(project: &Project, output: Output) -> Result<()> {
     project.warnings.iter().for_each(|warning| output.warn(warning));
-    let [user, state] =
-        [project.dirs.config.join("config.toml"), project.state()].map(|path| path.display().to_string());
+    let [user, state] = [project.dirs.user_config(), project.state()].map(|path| path.display().to_string());
     let text = format!(
         "# Your settings: {user}\n# This project's journal and logs: {state}\n\n{}",
         toml::to_string(&project.config)?

@@ -34,6 +34,11 @@ impl Dirs {
         Self { config: home.into(), state: home.join("state"), cache: home.join("cache") }
     }
 
+    /// The user's own config file.
+    pub fn user_config(&self) -> PathBuf {
+        self.config.join("config.toml")
+    }
+
     /// The state folder of the project at the canonical path `root`.
     pub fn project(&self, root: &Path) -> PathBuf {
         self.state.join("projects").join(&digest(root.as_os_str().as_encoded_bytes())[..16])

@@ -1,22 +1,24 @@
 //! Layers the sources of settings: defaults, the user's file, the project's file, the environment, then flags.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use serde::de::DeserializeOwned;
+use serde::Serialize;
 use toml::{Table, Value};
 
 use super::settings::without_password;
-use super::{Config, Dirs, trust};
+use super::{Config, Dirs, read_toml, trust};
 
 /// The most agents that one run may have.
 pub const MAX_AGENTS: usize = 64;
+/// The most entries of `[[backends]]`, and of `mcp.servers`.
+const MAX_SERVERS: usize = 256;
 /// The most settings that warnings name for one file.
 pub(super) const MAX_NAMED: usize = 20;
 
-/// Variables, after `FOXDEN_` or `SELFWARE_`, with the keys that they set and whether those are numbers.
+/// What the name of a variable may begin with. The first that is set counts.
+const PREFIXES: [&str; 3] = ["FOXDEN", "SELFWARE", "AGENTWARE"];
+/// Variables, after their prefix, with the keys that they set and whether those are numbers.
 const VARIABLES: &[(&str, &str, bool)] = &[
     ("ENDPOINT", "endpoint", false),
     ("MODEL", "model", false),
@@ -24,23 +26,39 @@ const VARIABLES: &[(&str, &str, bool)] = &[
     ("MAX_TOKENS", "max_tokens", true),
     ("TEMPERATURE", "temperature", true),
     ("CONTEXT_LENGTH", "context_length", true),
+    ("NET_TIMEOUT_SEC", "agent.step_timeout_secs", true),
     ("TIMEOUT", "agent.step_timeout_secs", true),
+    ("TOOL_TURN_CAP", "agent.max_iterations", true),
+    ("TOOL_TIMEOUT_SEC", "agent.command_timeout_secs", true),
 ];
 
-/// The value of `FOXDEN_{name}`, or else of `SELFWARE_{name}`.
+/// The value of `FOXDEN_{name}`, or else of the same with `SELFWARE_` or `AGENTWARE_`.
 pub fn variable(name: &str) -> Option<String> {
-    let read = |prefix| std::env::var(format!("{prefix}_{name}")).ok().filter(|value| !value.trim().is_empty());
-    read("FOXDEN").or_else(|| read("SELFWARE"))
+    look_up(name).map(|(_, value)| value)
+}
+
+/// Whether that [`variable`] is set to anything but a no.
+pub fn switched_on(name: &str) -> bool {
+    variable(name).is_some_and(|value| !matches!(&*value.to_lowercase(), "0" | "false" | "off" | "no"))
+}
+
+/// Its whole name, and its value without the quotes that a container's file of variables leaves on.
+fn look_up(name: &str) -> Option<(String, String)> {
+    PREFIXES.iter().map(|prefix| format!("{prefix}_{name}")).find_map(|name| {
+        let value = std::env::var(&name).ok()?.trim().trim_matches('"').to_owned();
+        (!value.is_empty()).then_some((name, value))
+    })
 }
 
 /// One source's settings.
 #[derive(Clone, Debug, Default)]
-pub struct Layer(pub(super) Table);
+pub struct Layer(Table);
 
 impl Layer {
-    /// Sets a dotted key, such as `swarm.agents`.
-    pub fn set(&mut self, key: &str, value: impl Into<Value>) {
-        let nested = key.rsplit('.').fold(value.into(), |value, part| Table::from_iter([(part.into(), value)]).into());
+    /// Sets a dotted key, such as `swarm.agents`. A `None` sets nothing.
+    pub fn set(&mut self, key: &str, value: impl Serialize) {
+        let Ok(value) = Value::try_from(value) else { return };
+        let nested = key.rsplit('.').fold(value, |value, part| Table::from_iter([(part.into(), value)]).into());
         if let Value::Table(table) = nested {
             merge(&mut self.0, table);
         }
@@ -49,16 +67,14 @@ impl Layer {
     fn from_environment() -> Result<Self> {
         let mut layer = Self::default();
         for (name, key, number) in VARIABLES {
-            match variable(name) {
-                Some(text) if *number => {
-                    let value =
-                        text.trim().parse::<Value>().ok().filter(|value| value.is_integer() || value.is_float());
-                    layer.set(key, value.with_context(|| format!("FOXDEN_{name} must be a number, not `{text}`"))?);
-                }
-                Some(text) => layer.set(key, text.trim()),
-                None => {}
-            }
+            let Some((name, text)) = look_up(name) else { continue };
+            let value = match number {
+                true => text.parse().ok().filter(|value: &Value| value.is_integer() || value.is_float()),
+                false => Some(text.as_str().into()),
+            };
+            layer.set(key, value.with_context(|| format!("{name} must be a number, not `{text}`"))?);
         }
+        layer.set("mode", switched_on("TOOL_CALL_LOOP").then_some("plan"));
         Ok(layer)
     }
 }
@@ -92,7 +108,7 @@ impl Project {
     pub fn load(root: &Path, dirs: Dirs, file: Option<&Path>, flags: Layer) -> Result<Self> {
         let Self { root, dirs, trusted, .. } = Self::bare(root, dirs)?;
         let mut warnings = Vec::new();
-        let user = dirs.config.join("config.toml");
+        let user = dirs.user_config();
         let mut all = if user.exists() { read_layer(&user, &mut warnings)? } else { Table::new() };
         let mut overrides = Layer::from_environment()?.0;
         merge(&mut overrides, flags.0.clone());
@@ -142,40 +158,15 @@ impl Project {
     }
 }
 
-/// Reads a TOML file as `T`, giving also the dotted keys that `T` has no use for.
-pub fn read_toml<T: DeserializeOwned>(path: &Path) -> Result<(T, Vec<String>)> {
-    let read = || -> Result<_> {
-        let (text, mut unknown) = (read_text(path)?, Vec::new());
-        let value = serde_ignored::deserialize(toml::Deserializer::parse(&text)?, |key| unknown.push(key.to_string()))?;
-        Ok((value, unknown))
-    };
-    read().with_context(|| format!("cannot read {}", path.display()))
-}
-
-/// Reads a text file of settings or guidance, however an editor saved it.
-pub fn read_text(path: &Path) -> Result<String> {
-    const MAX_BYTES: u64 = 1 << 20;
-    let metadata = path.metadata()?;
-    ensure!(metadata.is_file() && metadata.len() <= MAX_BYTES, "it must be a plain file of at most 1 MiB");
-    // A link can lead to a file in /proc, which claims to be empty and then never ends.
-    let mut bytes = Vec::new();
-    File::open(path)?.take(metadata.len()).read_to_end(&mut bytes)?;
-    Ok(encoding_rs::UTF_8.decode(&bytes).0.replace("\r\n", "\n"))
-}
-
+/// The settings in a file, without its strays, of which it warns.
 fn read_layer(path: &Path, warnings: &mut Vec<String>) -> Result<Table> {
-    let (_, unknown) = read_toml::<Config>(path)?;
-    // Every step is journaled and recovered, so `[continuous_work]` has nothing left to switch on.
-    for key in unknown.iter().filter(|key| *key != "continuous_work").take(MAX_NAMED) {
-        let key = &key[..key.floor_char_boundary(100)];
-        let known = keys(&serde_json::to_value(Config::default())?, "");
-        let nearest =
-            known.iter().max_by_key(|known| (strsim::normalized_damerau_levenshtein(known, key) * 100.0) as u8);
-        let nearest = nearest.filter(|known| strsim::normalized_damerau_levenshtein(known, key) > 0.6);
-        let hint = nearest.map(|known| format!("; did you mean `{known}`?")).unwrap_or_default();
-        warnings.push(format!("{}: `{key}` is not a setting{hint}", path.display()));
+    let ((_, strays), (mut table, _)) = (read_toml::<Config>(path)?, read_toml(path)?);
+    for stray in strays.iter().take(MAX_NAMED) {
+        let all = keys(&serde_json::to_value(Config::default())?, "");
+        warnings.push(format!("{}: {}", path.display(), stray.complaint(&all)));
     }
-    Ok(read_toml(path)?.0)
+    strays.iter().for_each(|stray| drop(stray.remove_from(&mut table)));
+    Ok(table)
 }
 
 fn keys(value: &serde_json::Value, prefix: &str) -> Vec<String> {
@@ -201,8 +192,14 @@ fn merge(base: &mut Table, over: Table) {
 
 fn finish(all: Table) -> Result<Config> {
     let config: Config = all.try_into().context("a setting in the environment or a flag is wrong")?;
-    for (name, count) in [("agents", config.swarm.agents), ("attempts", config.swarm.attempts)] {
-        ensure!((1..=MAX_AGENTS).contains(&count), "the number of {name} must be from 1 to {MAX_AGENTS}, not {count}");
+    for (name, count, range) in [
+        ("agents", config.swarm.agents, 1..=MAX_AGENTS),
+        ("attempts", config.swarm.attempts, 1..=MAX_AGENTS),
+        ("backends", config.backends.len(), 0..=MAX_SERVERS),
+        ("MCP servers", config.mcp.servers.len(), 0..=MAX_SERVERS),
+    ] {
+        let (least, most) = (range.start(), range.end());
+        ensure!(range.contains(&count), "the number of {name} must be from {least} to {most}, not {count}");
     }
     let counts = [("max_tokens", config.max_tokens), ("context_length", config.context_length)];
     let capacity = [("slots", config.slots.map(|slots| slots as u64)), ("cache_tokens", config.cache_tokens)];

@@ -72,6 +72,9 @@ pub struct Config {
     pub telemetry: super::TelemetrySettings,
     /// The `[engine]` table.
     pub engine: EngineSettings,
+    /// Accepted and ignored: every step is journaled and recovered, so it has nothing left to switch on.
+    #[serde(skip_serializing)]
+    pub continuous_work: serde::de::IgnoredAny,
 }
 
 /// One `[[backends]]` entry. What it leaves unset is discovered.
@@ -142,6 +145,8 @@ pub enum Mode {
     #[default]
     Normal,
     /// Edit and run sandboxed commands; ask before using the network.
+    #[serde(alias = "auto_edit")]
+    #[value(alias = "auto_edit")]
     AutoEdit,
     /// Never ask.
     Yolo,

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 use toml::{Table, Value};
 
 use super::load::MAX_NAMED;
-use super::{Config, Dirs, digest, read_text, read_toml};
+use super::{Config, Dirs, digest, http_address, is_this_machine, read_text, read_toml};
 
 const ANY: i64 = i64::MAX;
 
@@ -158,21 +158,16 @@ fn strip(table: &mut Table, users: Option<&Table>, prefix: &str, ignored: &mut V
 }
 
 fn is_loopback(endpoint: &str) -> bool {
-    let endpoint = endpoint.trim();
-    let url = if endpoint.contains("://") { endpoint.into() } else { format!("http://{endpoint}") };
-    url::Url::parse(&url).is_ok_and(|url| match url.host() {
-        Some(url::Host::Domain(name)) => name == "localhost",
-        Some(url::Host::Ipv4(address)) => address.is_loopback(),
-        Some(url::Host::Ipv6(address)) => address.is_loopback(),
-        None => false,
-    })
+    http_address(endpoint).is_some_and(|url| is_this_machine(&url))
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
     fn only_this_machine_counts_as_loopback() {
-        for local in ["localhost:8000", "http://127.0.0.9/v1", "http://[::1]:1"] {
+        for local in
+            ["localhost:8000", "8000", " :8000", "Ollama", "0.0.0.0:1", "http://127.0.0.9/v1", "http://[::1]:1"]
+        {
             assert!(super::is_loopback(local), "{local}");
         }
         for remote in ["groq", "http://localhost.example.com", "http://127.0.0.1@example.com", "10.0.0.1:80"] {

@@ -45,15 +45,11 @@ pub async fn machine(project: &Project) -> Vec<Finding> {
 
 /// The programs that no run in this project can do without.
 fn essential(project: &Project) -> Vec<String> {
-    let config = &project.config;
-    let mut checks = config.checks.clone();
-    if checks.is_empty() {
-        checks.extend(checks::detect(&project.root).into_iter().map(|check| check.command));
-    }
-    match &config.safety.container {
+    match &project.config.safety.container {
         // The checks then use the image's programs.
         Some(container) => vec!["git".into(), format!("{:?}", container.runtime).to_lowercase()],
         None => {
+            let checks = checks::commands(project);
             let programs = checks.iter().filter_map(|check| check.split_whitespace().find(|word| !word.contains('=')));
             programs.chain(["git"]).map(String::from).collect()
         }

@@ -5,15 +5,25 @@ use std::time::Duration;
 use reqwest::header::{AUTHORIZATION, CONNECTION, HeaderMap, HeaderValue};
 use reqwest::redirect::Policy;
 use reqwest::{Client, Method, RequestBuilder};
-use url::{Host, Url};
+use url::Url;
 
 use super::error::{Complaint, Error, ErrorKind};
 use super::servers::{ANTHROPIC, SERVERS, Server};
 use super::wire::Wire;
-use crate::config::Secret;
+use crate::config::{Secret, has_public_name, http_address, is_this_machine};
 
 /// Shorter than a probe may take, so that a host that is down is reported as such.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(8);
+
+/// The parts of a path that every server spells in lower case.
+const WORDS: [&str; 6] = ["v1", "chat", "completions", "responses", "messages", "models"];
+/// What may follow the path of an API.
+const ROUTES: [&str; 5] = ["/chat/completions", "/completions", "/responses", "/messages", "/models"];
+
+/// The name of each hosted provider, and the variable that holds its key.
+pub fn providers() -> impl Iterator<Item = (String, &'static str)> {
+    SERVERS.iter().filter_map(|server| Some((server.name.to_lowercase(), server.home?.1)))
+}
 
 /// Where a server is.
 #[derive(Clone)]
@@ -30,27 +40,25 @@ pub(super) struct Address {
 
 impl Address {
     pub fn parse(typed: &str) -> Result<Self, Error> {
-        let providers = || SERVERS.iter().filter_map(|server| Some((server, server.home?)));
-        let typed = typed.trim();
-        let preset = providers().find(|(server, _)| server.name.eq_ignore_ascii_case(typed));
-        let typed = preset.map_or(typed, |(_, (home, _))| home);
-        let url = with_scheme(typed).filter(|url| matches!(url.scheme(), "http" | "https")).ok_or_else(|| {
+        let homes = || SERVERS.iter().filter_map(|server| Some((server, server.home?)));
+        let preset = homes().find(|(server, _)| server.name.eq_ignore_ascii_case(typed.trim()));
+        let url = http_address(preset.map_or(typed, |(_, (home, _))| home)).ok_or_else(|| {
             // What was typed is left out: it may hold a password.
-            let names: Vec<_> = providers().map(|(server, _)| server.name.to_lowercase()).collect();
+            let names: Vec<_> = providers().map(|(name, _)| name).collect();
             let hint = format!("Use a URL such as http://localhost:8080/v1, or one of: {}.", names.join(", "));
             Error::new(ErrorKind::Fatal, format!("`endpoint` is not an HTTP address. {hint}"))
         })?;
 
-        let path = url.path().trim_end_matches('/');
-        let provider = providers().find_map(|(server, (home, variable))| {
+        let path = tidy(url.path());
+        let provider = homes().find_map(|(server, (home, variable))| {
             Some((server, variable, Url::parse(home).ok().filter(|home| home.origin() == url.origin())?))
         });
-        let route = ["/chat/completions", "/messages", "/models"].iter().find_map(|route| path.strip_suffix(route));
-        let api = match (route, &provider, path) {
+        let api = match (ROUTES.iter().find_map(|route| path.strip_suffix(route)), &provider, path.as_str()) {
             (Some(api), ..) => api,
             (_, Some((.., home)), "") => home.path(),
-            (.., "" | "/api/chat") => "/v1",
-            _ => path,
+            (.., "" | "/api/chat" | "/api/generate" | "/api/tags") => "/v1",
+            (.., "/api") if url.port() == Some(11434) => "/v1",
+            (.., path) => path,
         };
         let server =
             provider.as_ref().map(|(server, ..)| *server).or(path.ends_with("/messages").then_some(&ANTHROPIC));
@@ -73,22 +81,11 @@ impl Address {
     }
 }
 
-fn has_public_name(url: &Url) -> bool {
-    let private = [".localhost", ".local", ".lan", ".internal", ".home.arpa", ".ts.net"];
-    let public = |name: &str| name.contains('.') && !private.iter().any(|suffix| name.ends_with(suffix));
-    url.port().is_none() && url.domain().is_some_and(public)
-}
-
-fn with_scheme(typed: &str) -> Option<Url> {
-    if typed.contains("://") {
-        return Url::parse(typed).ok();
-    }
-    if let Ok(port) = typed.trim_start_matches(':').parse::<u16>() {
-        return Url::parse(&format!("http://127.0.0.1:{port}")).ok();
-    }
-    let plain = Url::parse(&format!("http://{typed}")).ok()?;
-    let secure = plain.port() == Some(443) || has_public_name(&plain) && !typed.contains(":80");
-    if secure { Url::parse(&format!("https://{typed}")).ok() } else { Some(plain) }
+/// `path` without empty parts, capitals in its [`WORDS`], or a second `/v1`.
+fn tidy(path: &str) -> String {
+    let parts = path.split('/').filter(|part| !part.is_empty());
+    let parts = parts.map(|part| WORDS.into_iter().find(|word| word.eq_ignore_ascii_case(part)).unwrap_or(part));
+    parts.flat_map(|part| ["/", part]).collect::<String>().replace("/v1/v1", "/v1")
 }
 
 /// An address with its client.
@@ -126,12 +123,7 @@ pub fn client_for(url: &Url) -> reqwest::ClientBuilder {
 }
 
 fn is_loopback(url: &Url) -> bool {
-    match url.host() {
-        Some(Host::Domain(name)) => name == "localhost" || name.ends_with(".localhost"),
-        Some(Host::Ipv4(ip)) => ip.is_loopback() || ip.is_unspecified(),
-        Some(Host::Ipv6(ip)) => ip.to_canonical().is_loopback() || ip.is_unspecified(),
-        None => false,
-    }
+    is_this_machine(url) || url.domain().is_some_and(|name| name.ends_with(".localhost"))
 }
 
 impl Endpoint {

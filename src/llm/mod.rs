@@ -21,7 +21,7 @@ mod wire;
 
 pub use backend::{Backend, Info};
 pub use discover::USUAL_ADDRESSES;
-pub use endpoint::{client_for, http_client};
+pub use endpoint::{client_for, http_client, providers};
 pub use error::{Error, ErrorKind};
 pub use relay::{Extras, Relayed, words};
 pub use request::{Caller, HiddenTools, Request, estimate_tokens};

@@ -115,11 +115,8 @@ impl Launch {
     }
 
     fn checks(&self) -> Vec<Check> {
-        match &self.project.config.checks[..] {
-            _ if self.drafts.is_some() => Vec::new(),
-            [] => checks::detect(&self.project.root),
-            commands => commands.iter().map(|command| Check { command: command.clone() }).collect(),
-        }
+        let commands = if self.drafts.is_some() { Vec::new() } else { checks::commands(&self.project) };
+        commands.into_iter().map(|command| Check { command }).collect()
     }
 
     async fn launch(self, charter: Charter, past: Vec<Entry>, store: Store, lock: RunLock) -> Result<Run> {
