@@ -8,7 +8,7 @@ const MAX_DEPTH: usize = 12;
 
 /// Parses `text`. A bare word that stands alone or on the left of a comparison is a variable.
 pub fn parse(text: &str, depth: usize) -> Result<Test> {
-    ensure!(depth <= MAX_DEPTH, "the condition is nested too deeply");
+    ensure!(depth <= MAX_DEPTH, "the condition is nested over {MAX_DEPTH} deep");
     let text = text.trim();
     for (operators, join) in [(["||", " or "], Test::Any as fn(_) -> _), (["&&", " and "], Test::All)] {
         if let parts @ [_, _, ..] = &split(text, &operators)[..] {

@@ -3,6 +3,7 @@
 mod condition;
 mod order;
 mod steps;
+mod uses;
 mod yaml;
 
 use std::collections::BTreeSet;
@@ -11,8 +12,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 
-use self::order::{Draft, Uses};
-use self::yaml::{Node, Yaml, at};
+use self::order::Draft;
+use self::uses::Uses;
+use self::yaml::{MAX_BYTES, Node, Yaml, at};
 use crate::agent::Roles;
 use crate::config::{Project, read_text};
 use crate::protocol::flow::{Flow, Vars};
@@ -25,7 +27,7 @@ const MAX_CALLS: usize = 8;
 /// Loads the workflow in `file`, to be run in `project` with these `inputs`.
 pub fn load(project: &Project, file: &Path, inputs: Vars) -> Result<Flow> {
     let (roles, has_servers) = (Roles::load(&mut project.clone())?, !project.config.mcp.servers.is_empty());
-    let mut loader = Loader { roles, has_servers, files: Vec::new(), steps: 0 };
+    let mut loader = Loader { roles, has_servers, files: Vec::new(), steps: 0, bytes: 0 };
     let mut flow = loader.file(file, &inputs)?;
     flow.inputs.extend(inputs);
     Ok(flow)
@@ -39,12 +41,13 @@ struct Loader {
     /// The file being read, after those that call it.
     files: Vec<PathBuf>,
     steps: usize,
+    bytes: usize,
 }
 
 /// Reads one file.
 struct Reader<'a> {
     loader: &'a mut Loader,
-    lines: Vec<&'a str>,
+    source: &'a str,
     given: &'a Vars,
     drafts: Vec<Draft>,
 }
@@ -55,9 +58,12 @@ impl Loader {
             let (path, source) = (file.canonicalize()?, read_text(file)?);
             ensure!(!self.files.contains(&path), "recursion: this workflow would call itself");
             ensure!(self.files.len() < MAX_CALLS, "workflows may call each other only {MAX_CALLS} deep");
+            let document = yaml::parse(&source)?;
+            self.bytes += document.bytes.max(source.len());
+            ensure!(self.bytes <= MAX_BYTES, "with each call written out, it is over {} MiB", MAX_BYTES >> 20);
             self.files.push(path);
-            let reader = Reader { loader: self, lines: source.lines().collect(), given, drafts: Vec::new() };
-            let flow = reader.flow(&yaml::parse(&source)?, &file.file_stem().unwrap_or_default().to_string_lossy());
+            let reader = Reader { loader: self, source: &source, given, drafts: Vec::new() };
+            let flow = reader.flow(&document, &file.file_stem().unwrap_or_default().to_string_lossy());
             self.files.pop();
             flow
         };
@@ -107,20 +113,21 @@ impl Reader<'_> {
         for (name, node) in named(fields.take("outputs"))? {
             let from = match node.fields() {
                 Ok(mut output) => {
-                    output.take("from value").map(|from| output.finish("name description").map(|()| from))
+                    let from = output.take("from value");
+                    output.finish("name description type").map(|()| from)?
                 }
-                Err(_) => Some(Ok(node.clone())).filter(|_| !node.is_null()),
+                Err(_) => Some(node.clone()).filter(|node| !node.is_null()),
             };
-            let from = from.transpose()?.map_or(name.clone(), |from| from.string());
+            let from = from.map_or(name.clone(), |from| from.string());
             let template = if from.contains("${") { from } else { format!("${{{from}}}") };
-            self.note(&template, node.line, false, &mut results);
+            results.note(&template, node.line, false);
             flow.outputs.insert(name, template);
         }
         let steps = fields.need("steps")?;
         fields.finish("description version author category tags")?;
         ensure!(!steps.list().is_empty(), at(steps.line, "a workflow needs at least one step"));
         steps.list().iter().try_for_each(|step| self.step(step).map(drop))?;
-        (flow.steps, flow.top) = order::settle(self.drafts, &declared, self.given, &results)?;
+        (flow.steps, flow.top) = order::settle(self.drafts, &declared, self.given, &results, self.source)?;
         Ok(flow)
     }
 }

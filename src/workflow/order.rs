@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
 
-use super::yaml::{at, nearest};
+use super::uses::{Use, Uses};
+use super::yaml::at;
+use crate::config::did_you_mean;
 use crate::protocol::flow::{Act, Ending, Step, Vars};
 
 const MAX_NESTING: usize = 16;
@@ -18,24 +20,6 @@ pub struct Draft {
     pub line: usize,
     pub step: Step,
     pub uses: Uses,
-}
-
-/// The names that something mentions, each with its line.
-pub type Uses = Vec<(Use, String, usize)>;
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Use {
-    /// A step that must run first.
-    Dependency,
-    /// A step whose success or failure is asked about.
-    Ending,
-    /// A step that this one runs.
-    Member,
-    Variable,
-    /// A variable, unless the workflow has none of that name.
-    IfKnown,
-    /// A name in a form that only the shell expands, such as `${name%.py}`, where a workflow's variable would be empty.
-    ShellsOwn,
 }
 
 /// A top step, with all the steps that it runs.
@@ -58,7 +42,8 @@ pub fn settle(
     mut drafts: Vec<Draft>,
     declared: &[String],
     given: &Vars,
-    results: &Uses,
+    Uses(results): &Uses,
+    source: &str,
 ) -> Result<(Steps, Vec<String>)> {
     let mut trees = trees(&drafts)?;
     let [mut holders, mut writers] = [(); 2].map(|()| HashMap::<String, BTreeSet<usize>>::new());
@@ -76,9 +61,10 @@ pub fn settle(
     }
     let inputs: BTreeSet<&String> = declared.iter().chain(given.keys()).collect();
     let is_known = |name: &String| inputs.contains(name) || writers.contains_key(name);
-    let unknown = |name: &str, line| {
-        let advice = nearest(name, inputs.iter().copied().chain(writers.keys()).map(String::as_str));
-        at(line, format!("unknown variable `{name}`{advice}"))
+    let unknown = |name: &str, line: usize| {
+        let advice = did_you_mean(name, inputs.iter().copied().chain(writers.keys()).map(String::as_str));
+        let offset = source.lines().skip(line.saturating_sub(1)).position(|text| text.contains(&format!("{name}}}")));
+        at(line + offset.unwrap_or(0), format!("unknown variable `{name}`{advice}"))
     };
     if let Some((_, name, line)) = results.iter().find(|(_, name, _)| !is_known(name)) {
         return Err(unknown(name, *line));
@@ -86,7 +72,7 @@ pub fn settle(
     for (number, Tree { places, reads, after, .. }) in trees.iter_mut().enumerate() {
         for (place, (draft, locals)) in places.iter().enumerate() {
             let mut needs = BTreeMap::<_, Vec<String>>::new();
-            for (how, name, line) in drafts[*draft].uses.clone() {
+            for (how, name, line) in drafts[*draft].uses.0.clone() {
                 let among = |places: &[(usize, _)]| places.iter().any(|(other, _)| drafts[*other].id == name);
                 let runs_it =
                     || drafts.iter().any(|other| other.id == name && other.step.action.members().next().is_some());
@@ -130,24 +116,35 @@ pub fn settle(
     let is_used =
         |name: &String| trees.iter().any(|tree| tree.reads.contains(name)) || results.iter().any(|it| it.1 == *name);
     if let Some(name) = given.keys().find(|name| !declared.contains(name) && !is_used(name)) {
-        bail!("this workflow has no input `{name}`{}", nearest(name, declared.iter().map(String::as_str)));
+        bail!("this workflow has no input `{name}`{}", did_you_mean(name, declared.iter().map(String::as_str)));
     }
     let order = sort(&trees, &drafts)?;
     let ids: Vec<String> = trees.iter().map(|tree| drafts[tree.places[0].0].id.clone()).collect();
-    for (position, tree) in order.iter().map(|number| &trees[*number]).enumerate() {
-        // Steps that share a variable see it as if they ran one by one.
-        let shares = |other: &Tree| {
-            tree.is_barrier
-                || other.is_barrier
-                || !other.writes.is_disjoint(&tree.reads)
-                || !tree.writes.is_disjoint(&other.reads)
-                || !tree.writes.is_disjoint(&other.writes)
-        };
-        let earlier = order[..position].iter().filter(|other| tree.after.contains(other) || shares(&trees[**other]));
-        drafts[tree.places[0].0].step.after = earlier.map(|other| ids[*other].clone()).collect();
+    keep_apart(&mut trees, &order);
+    for tree in &trees {
+        drafts[tree.places[0].0].step.after = tree.after.iter().map(|other| ids[*other].clone()).collect();
     }
     let steps = drafts.into_iter().map(|draft| (draft.id, draft.step.into())).collect();
     Ok((steps, order.into_iter().map(|number| ids[number].clone()).collect()))
+}
+
+/// Makes trees that share a variable see it as if they ran one by one. Each waits only for the nearest such.
+fn keep_apart(trees: &mut [Tree], order: &[usize]) {
+    let (mut writer, mut readers) = (HashMap::<String, usize>::new(), HashMap::<String, Vec<usize>>::new());
+    let (mut barrier, mut since_barrier) = (None, Vec::new());
+    for &number in order {
+        let Tree { reads, writes, is_barrier, after, .. } = &mut trees[number];
+        after.extend(reads.union(writes).filter_map(|name| writer.get(name).copied()).chain(barrier));
+        after.extend(writes.iter().filter_map(|name| readers.remove(name)).flatten());
+        writer.extend(writes.iter().map(|name| (name.clone(), number)));
+        reads.iter().for_each(|name| readers.entry(name.clone()).or_default().push(number));
+        if *is_barrier {
+            after.extend(std::mem::take(&mut since_barrier));
+            barrier = Some(number);
+        } else {
+            since_barrier.push(number);
+        }
+    }
 }
 
 /// Checks the ids, and puts each step under the top steps that run it.
@@ -158,11 +155,11 @@ fn trees(drafts: &[Draft]) -> Result<Vec<Tree>> {
             return Err(at(*line, format!("duplicate id `{id}`, which line {} has too", drafts[first].line)));
         }
     }
-    for (how, id, line) in drafts.iter().flat_map(|draft| &draft.uses) {
+    for (how, id, line) in drafts.iter().flat_map(|draft| &draft.uses.0) {
         match (how, numbers.get(id.as_str())) {
             (Use::Member, Some(number)) => drop(nested.insert(*number)),
             (Use::Variable | Use::IfKnown | Use::ShellsOwn, _) | (_, Some(_)) => {}
-            _ => return Err(at(*line, format!("unknown step `{id}`{}", nearest(id, numbers.keys().copied())))),
+            _ => return Err(at(*line, format!("unknown step `{id}`{}", did_you_mean(id, numbers.keys().copied())))),
         }
     }
     let (mut trees, mut reached, mut count) = (Vec::new(), BTreeSet::new(), 0);
@@ -172,7 +169,8 @@ fn trees(drafts: &[Draft]) -> Result<Vec<Tree>> {
             let Draft { id, line, step, .. } = &drafts[number];
             count += 1;
             ensure!(!around.contains(&number), at(*line, format!("recursion: `{id}` would run itself")));
-            ensure!(around.len() < MAX_NESTING && count <= MAX_PLACES, at(*line, "steps are nested too deeply"));
+            ensure!(around.len() < MAX_NESTING, at(*line, format!("steps are nested over {MAX_NESTING} deep")));
+            ensure!(count <= MAX_PLACES, at(*line, format!("steps are listed in over {MAX_PLACES} places")));
             tree.places.push((number, locals.clone()));
             reached.insert(number);
             around.push(number);
@@ -195,21 +193,19 @@ fn trees(drafts: &[Draft]) -> Result<Vec<Tree>> {
 
 /// The trees, each after those that it waits for, and otherwise as the file has them.
 fn sort(trees: &[Tree], drafts: &[Draft]) -> Result<Vec<usize>> {
-    let (mut order, mut left) = (Vec::new(), BTreeSet::from_iter(0..trees.len()));
-    while let Some(&first) = left.first() {
-        let mut path = vec![first];
-        while let Some(&next) = trees[path[path.len() - 1]].after.intersection(&left).next() {
-            if let Some(start) = path.iter().position(|number| *number == next) {
-                let draft = |number: &usize| &drafts[trees[*number].places[0].0];
-                let ids: Vec<&str> = path[start..].iter().chain([&next]).map(|number| &*draft(number).id).collect();
-                return Err(at(
-                    draft(&next).line,
-                    format!("a cycle of steps that wait for each other: {}", ids.join(" -> ")),
-                ));
-            }
-            path.push(next);
+    let (mut order, mut left, mut path) = (Vec::new(), BTreeSet::from_iter(0..trees.len()), Vec::<usize>::new());
+    while let Some(number) = path.pop().or(left.first().copied()) {
+        let Some(&next) = trees[number].after.intersection(&left).next() else {
+            order.extend(left.take(&number));
+            continue;
+        };
+        path.push(number);
+        if let Some(start) = path.iter().position(|number| *number == next) {
+            let draft = |number: &usize| &drafts[trees[*number].places[0].0];
+            let ids = Vec::from_iter(path[start..].iter().chain([&next]).map(|number| &*draft(number).id)).join(" -> ");
+            return Err(at(draft(&next).line, format!("a cycle of steps that wait for each other: {ids}")));
         }
-        order.extend(path.pop().and_then(|ready| left.take(&ready)));
+        path.push(next);
     }
     Ok(order)
 }

@@ -3,12 +3,13 @@
 use anyhow::{Result, ensure};
 use serde_json::{Map, Value};
 
-use super::order::{Draft, Use, Uses};
-use super::yaml::{Fields, Node, at, nearest};
-use super::{MAX_STEPS, Reader, condition};
-use crate::config::MAX_AGENTS;
+use super::order::Draft;
+use super::uses::{Use, Uses};
+use super::yaml::{Fields, Node, at};
+use super::{MAX_STEPS, Reader};
+use crate::config::{MAX_AGENTS, did_you_mean};
 use crate::protocol::Shape;
-use crate::protocol::flow::{Act, Ending, Items, Step, Test, Vars, expand};
+use crate::protocol::flow::{Act, Ending, Items, Step, Test, Vars};
 use crate::tools::Registry;
 
 const TYPES: &str = "shell tool llm agent swarm input condition loop until set_var log pause sub_workflow guardrail";
@@ -64,7 +65,7 @@ impl Reader<'_> {
             args.entry("timeout_secs").or_insert(secs.into());
         }
         for id in fields.take("depends_on").iter().flat_map(Node::list) {
-            uses.push((Use::Dependency, id.text()?.into(), id.line));
+            uses.add(Use::Dependency, id.text()?, id.line);
         }
         let (required, retries) = (fields.flag("required")?.unwrap_or(true), retries(&mut fields)?);
         fields.finish("name description")?;
@@ -75,39 +76,35 @@ impl Reader<'_> {
     }
 
     fn action(&mut self, id: &str, kind: &Node, fields: &mut Fields, uses: &mut Uses) -> Result<Act> {
-        let mut text = |node: Node| self.template(&node, false, uses);
+        let mut text = |node: Node| uses.text(&node);
         Ok(match kind.text()? {
             "shell" => {
                 let folder = fields.take("working_dir cwd").map(text).map(|folder| folder.replace('\'', r"'\''"));
                 let enter = folder.map(|folder| format!("cd -- '{folder}' || exit\n")).unwrap_or_default();
-                let command = fields.need("command run").and_then(|node| node.text().map(drop).map(|()| node))?;
-                let mut args =
-                    Map::from_iter([("command".into(), (enter + &self.template(&command, true, uses)).into())]);
+                let command = fields.need("command run")?;
+                command.text()?;
+                let mut args = Map::from_iter([("command".into(), (enter + &uses.command(&command)).into())]);
                 args.extend(fields.flag("network")?.map(|network| ("network".into(), network.into())));
                 Act::Tool { name: "shell_exec".into(), args }
             }
             "tool" => self.tool(&fields.need("tool name")?, fields.take("args arguments"), uses)?,
             "llm" => {
-                let parts = [fields.need("prompt")?]
-                    .into_iter()
-                    .chain(fields.take("context").iter().flat_map(Node::list).cloned().collect::<Vec<_>>());
-                let prompt = parts.map(&mut text).collect::<Vec<_>>().join("\n\n");
+                let (prompt, context) = (fields.need("prompt")?, fields.take("context"));
+                let parts = [&prompt].into_iter().chain(context.iter().flat_map(Node::list));
+                let prompt = parts.cloned().map(&mut text).collect::<Vec<_>>().join("\n\n");
                 let (system, model) = (fields.take("system").map(text), fields.take("model").map(|it| it.string()));
                 Act::Llm { prompt, system: system.unwrap_or_default(), model }
             }
             "agent" | "swarm" => {
                 let (goal, alone) = (text(fields.need("task prompt goal")?), kind.text()? == "agent");
-                let role = if alone { fields.take("role") } else { None };
-                if let Some(role) = role.as_ref().filter(|role| self.loader.roles.get(&role.string()).is_err()) {
-                    return Err(at(role.line, format!("there is no role `{}`", role.string())));
-                }
+                let role = if alone { fields.take("role").map(|role| self.role(&role)).transpose()? } else { None };
                 let checks = fields.take("check checks");
                 Act::Team {
                     shape: if alone { Shape::Solo } else { Shape::Swarm },
                     goal,
-                    role: role.map(|role| role.string()),
+                    role,
                     agents: count(fields, "agents max_agents n", 1, MAX_AGENTS)?,
-                    checks: checks.iter().flat_map(Node::list).map(|it| self.template(it, true, uses)).collect(),
+                    checks: checks.iter().flat_map(Node::list).map(|it| uses.command(it)).collect(),
                 }
             }
             "input" => {
@@ -116,7 +113,7 @@ impl Reader<'_> {
                 let given = [&var, id].into_iter().find(|name| self.given.contains_key(*name)).map(String::from);
                 match given {
                     Some(given) => {
-                        uses.push((Use::Variable, given.clone(), fields.line));
+                        uses.add(Use::Variable, &given, fields.line);
                         Act::Set { value: format!("${{{given}}}"), var: Some(var) }
                     }
                     None => Act::Input { prompt, var, default },
@@ -146,25 +143,26 @@ impl Reader<'_> {
                     .choice("on_violation", "block fail warn log alert")?
                     .is_none_or(|it| it == "block" || it == "fail");
                 let violation = if blocks { Ending::Blocked } else { Ending::Warned };
-                Act::Guard { test: self.test(&test, uses)?, violation, message }
+                Act::Guard { test: uses.test(&test)?, violation, message }
             }
             "condition" => Act::If {
-                test: self.test(&fields.need("if condition")?, uses)?,
+                test: uses.test(&fields.need("if condition")?)?,
                 then: self.members(Some(fields.need("then")?), uses)?,
                 otherwise: self.members(fields.take("else"), uses)?,
             },
             "loop" => {
                 let (var, items) = (name(&fields.need("for")?)?, fields.need("in")?);
-                let bare = items.text().ok().map(|word| (Use::IfKnown, word.to_owned(), items.line));
                 let items = match items.text() {
-                    Ok(_) => Items::Text(text(items)),
+                    Ok(word) => {
+                        uses.add(Use::IfKnown, word, items.line);
+                        Items::Text(uses.text(&items))
+                    }
                     Err(_) => Items::List(items.list().iter().cloned().map(text).collect()),
                 };
-                uses.extend(bare);
                 Act::Loop { var, items, body: self.members(Some(fields.need("do steps")?), uses)? }
             }
             "until" => Act::Until {
-                test: self.test(&fields.need("until condition if")?, uses)?,
+                test: uses.test(&fields.need("until condition if")?)?,
                 body: self.members(Some(fields.need("do steps")?), uses)?,
                 most: count(fields, "max_iterations max", 1, 100_000)?.unwrap_or(10),
                 continues: fields.choice("on_exhausted", "fail continue")?.is_some_and(|it| it == "continue"),
@@ -177,35 +175,42 @@ impl Reader<'_> {
                 Act::Sub { flow: flow.map_err(|error| at(called.line, format!("{error:#}")))?, inputs }
             }
             other => {
-                return Err(at(
-                    kind.line,
-                    format!("unknown type `{other}`; the types are {}", TYPES.replace(' ', ", ")),
-                ));
+                let (all, advice) = (TYPES.replace(' ', ", "), did_you_mean(other, TYPES.split(' ')));
+                return Err(at(kind.line, format!("unknown type `{other}`; the types are {all}{advice}")));
             }
         })
+    }
+
+    fn role(&self, node: &Node) -> Result<String> {
+        let (name, roles) = (node.string().to_lowercase(), &self.loader.roles);
+        let advice = || did_you_mean(&name, roles.names());
+        ensure!(roles.get(&name).is_ok(), at(node.line, format!("there is no role `{name}`{}", advice())));
+        Ok(name)
     }
 
     fn tool(&self, tool: &Node, args: Option<Node>, uses: &mut Uses) -> Result<Act> {
         let (registry, wanted) = (Registry::default(), tool.text()?);
         if let ("tool_call", Some(inner)) = (wanted, &args) {
             let mut inner = inner.fields()?;
-            return self.tool(&inner.need("name")?, inner.take("arguments"), uses);
+            let act = self.tool(&inner.need("name")?, inner.take("arguments"), uses);
+            return inner.finish("description").and(act);
         }
         // What an MCP server offers is not known until it runs.
         let found = registry.find(wanted).ok();
         if found.is_none() && !(self.loader.has_servers && wanted.starts_with("mcp_")) {
             let all = registry.all();
-            let advice = nearest(wanted, all.iter().map(|tool| &*tool.spec.name));
+            let advice = did_you_mean(wanted, all.iter().map(|tool| &*tool.spec.name));
             return Err(at(tool.line, format!("unknown tool `{wanted}`{advice}")));
         }
         let schema = found.as_ref().map_or(&Value::Null, |tool| &tool.spec.parameters);
         let mut arguments = Map::new();
         for (key, value) in args.map_or(Ok(Vec::new()), |args| args.entries())? {
             if let Some(known) = schema["properties"].as_object().filter(|known| !known.contains_key(&key)) {
-                let known = Vec::from_iter(known.keys().cloned()).join(", ");
-                return Err(at(value.line, format!("{wanted} has no argument `{key}`; it has {known}")));
+                let known = Vec::from_iter(known.keys().map(String::as_str));
+                let (all, advice) = (known.join(", "), did_you_mean(&key, known));
+                return Err(at(value.line, format!("{wanted} has no argument `{key}`; it has {all}{advice}")));
             }
-            self.template(&value, key == "command", uses);
+            uses.note(&value.string(), value.line, key == "command");
             arguments.insert(key, value.json());
         }
         let mut required = schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str);
@@ -219,57 +224,9 @@ impl Reader<'_> {
     fn members(&mut self, list: Option<Node>, uses: &mut Uses) -> Result<Vec<String>> {
         let mut member = |node: &Node| {
             let id = node.text().map_or_else(|_| self.step(node), |id| Ok(id.into()))?;
-            uses.push((Use::Member, id.clone(), node.line));
+            uses.add(Use::Member, &id, node.line);
             Ok(id)
         };
         list.iter().flat_map(Node::list).map(&mut member).collect()
-    }
-
-    fn test(&self, node: &Node, uses: &mut Uses) -> Result<Test> {
-        let test = condition::parse(node.text()?, 0).map_err(|error| at(node.line, error))?;
-        let mut parts = vec![&test];
-        while let Some(part) = parts.pop() {
-            match part {
-                Test::Any(tests) | Test::All(tests) => parts.extend(tests),
-                Test::Not(test) => parts.push(test),
-                Test::Success(id) | Test::Failed(id) => uses.push((Use::Ending, id.clone(), node.line)),
-                Test::Defined(name) => uses.push((Use::IfKnown, name.clone(), node.line)),
-                Test::Holds(text) => self.note(text, node.line, false, uses),
-                Test::Equal(left, right) | Test::Less(left, right) | Test::Contains(left, right) => {
-                    self.note(&format!("{left} {right}"), node.line, false, uses)
-                }
-            }
-        }
-        Ok(test)
-    }
-
-    fn template(&self, node: &Node, is_shell: bool, uses: &mut Uses) -> String {
-        let text = node.string();
-        self.note(&text, node.line, is_shell, uses);
-        text
-    }
-
-    /// Notes the variables in `template`, which begins on `line`. In a command, some may be the shell's own.
-    pub(super) fn note(&self, template: &str, line: usize, is_shell: bool, uses: &mut Uses) {
-        let is_shells = |name: &str| {
-            let sets = re!(r"(\w+)\+?=|\bfor +(\w+)|\b(?:read|local|mapfile) ([^;|&<\n]+)").captures_iter(template);
-            let mut set = sets.flat_map(|found| found.extract::<1>().1[0].split(' '));
-            re!(r"^(\d+|PWD|OLDPWD|RANDOM|SECONDS|TMPDIR|E?UID|HOSTNAME|REPLY)$").is_match(name)
-                || std::env::var_os(name).is_some()
-                || set.any(|set| set == name)
-        };
-        for found in re!(r"\$\{(?:#(\w+)\}|(\w+)[:%#/^,])").captures_iter(template) {
-            let (_, [name]) = found.extract();
-            if is_shell && !is_shells(name) {
-                uses.push((Use::ShellsOwn, name.into(), line));
-            }
-        }
-        expand(template, |name, before| {
-            let shells = is_shell && (before.ends_with('\\') || is_shells(name));
-            let mut later = self.lines.iter().skip(line.saturating_sub(1)).take(template.lines().count() + 1);
-            let offset = later.position(|text| text.contains(&format!("{name}}}"))).unwrap_or(0);
-            uses.push((if shells { Use::IfKnown } else { Use::Variable }, name.into(), line + offset));
-            None
-        });
     }
 }

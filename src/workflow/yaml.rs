@@ -4,20 +4,24 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use std::str::FromStr;
 
-use anyhow::{Error, Result, anyhow};
+use anyhow::{Error, Result, anyhow, ensure};
 use serde_json::Value;
 use serde_saphyr::granit_parser::{Event, Parser, ScalarStyle};
 
+use crate::config::{did_you_mean, nearest};
+
 const MAX_DEPTH: usize = 32;
-const MAX_NODES: usize = 200_000;
+/// The most text of a workflow, with its aliases and each call of another written out.
+pub const MAX_BYTES: usize = 4 << 20;
 
 /// A value, with the line that it or its key is on.
 #[derive(Clone, Debug)]
 pub struct Node {
     pub line: usize,
     pub value: Rc<Yaml>,
-    /// How many nodes it holds, and how deep, with its aliases written out.
-    size: (usize, usize),
+    /// How much text it holds, with its aliases written out.
+    pub bytes: usize,
+    depth: usize,
 }
 
 #[derive(Debug)]
@@ -33,41 +37,47 @@ pub fn at(line: usize, what: impl std::fmt::Display) -> Error {
     anyhow!("line {line}: {what}")
 }
 
-/// Advice for `word`, which is not among the `known` ones.
-pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> String {
-    let close = known.into_iter().filter(|known| strsim::jaro_winkler(word, known) > 0.8);
-    let best = close.min_by_key(|known| strsim::damerau_levenshtein(word, known));
-    best.map(|known| format!("; did you mean `{known}`?")).unwrap_or_default()
+pub fn parse(source: &str) -> Result<Node> {
+    // YAML forbids indenting with tabs, and nothing says how wide the editor drew them.
+    let spaced = |width| read(&without_tabs(source, width));
+    match read(source) {
+        Err(_) if source.contains('\t') => spaced(2).or_else(|error| spaced(4).or_else(|_| spaced(8)).or(Err(error))),
+        outcome => outcome,
+    }
 }
 
-pub fn parse(source: &str) -> Result<Node> {
-    let (mut open, mut anchors, mut documents) = (Vec::new(), HashMap::new(), Vec::new());
+fn without_tabs(source: &str, width: usize) -> String {
+    let to_next_stop = |part: &str| part.to_owned() + &" ".repeat(width - part.len() % width);
+    let indent = |found: &regex::Captures| found[0].split_terminator('\t').map(to_next_stop).collect::<String>();
+    re!(r"(?m)^[ \t-]*\t").replace_all(source, indent).into()
+}
+
+fn read(source: &str) -> Result<Node> {
+    let (mut open, mut anchors, mut documents, mut total) = (Vec::new(), HashMap::new(), Vec::new(), 0);
     for item in Parser::new_from_str(source) {
         let (event, span) = item.map_err(|error| at(error.marker().line(), error.info()))?;
         let line = span.start.line();
         let (anchor, node) = match event {
-            Event::Scalar { value, style, anchor_id, .. } => (
-                anchor_id,
-                Node {
-                    line,
-                    value: Yaml::Text(value.into(), matches!(style, ScalarStyle::Plain { .. })).into(),
-                    size: (1, 0),
-                },
-            ),
+            Event::Scalar { value, style, anchor_id, .. } => {
+                let (bytes, plain) = (value.len() + 1, matches!(style, ScalarStyle::Plain { .. }));
+                (anchor_id, Node { line, value: Yaml::Text(value.into(), plain).into(), bytes, depth: 0 })
+            }
             Event::Alias { anchor_id, .. } => {
-                (0, anchors.get(&anchor_id).cloned().ok_or_else(|| at(line, "this alias is inside its own anchor"))?)
+                let node: &Node = anchors.get(&anchor_id).ok_or_else(|| at(line, "this alias is inside its anchor"))?;
+                total += node.bytes;
+                ensure!(total <= MAX_BYTES, at(line, format!("its aliases come to over {} MiB", MAX_BYTES >> 20)));
+                (0, node.clone())
             }
             Event::SequenceStart { anchor_id, .. } | Event::MappingStart { anchor_id, .. } => {
                 open.push((anchor_id, line, Vec::<Node>::new()));
                 continue;
             }
             Event::SequenceEnd { .. } | Event::MappingEnd { .. } if let Some((anchor, line, items)) = open.pop() => {
-                let size = items.iter().fold((1, 1), |size, it| (size.0 + it.size.0, size.1.max(it.size.1 + 1)));
-                if size.0 > MAX_NODES || size.1 > MAX_DEPTH {
-                    return Err(at(line, "this is too large, or nested too deeply"));
-                }
+                let bytes = 1 + items.iter().map(|item| item.bytes).sum::<usize>();
+                let depth = 1 + items.iter().map(|item| item.depth).max().unwrap_or(0);
+                ensure!(depth <= MAX_DEPTH, at(line, format!("this is nested over {MAX_DEPTH} deep")));
                 let value = if matches!(event, Event::MappingEnd { .. }) { map(&items)? } else { Yaml::List(items) };
-                (anchor, Node { line, value: value.into(), size })
+                (anchor, Node { line, value: value.into(), bytes, depth })
             }
             _ => continue,
         };
@@ -168,10 +178,11 @@ impl Fields {
 
     pub fn need(&mut self, names: &'static str) -> Result<Node> {
         self.take(names).ok_or_else(|| {
-            let name = names.split(' ').next().unwrap_or_default();
-            let typo = self.entries.iter().find(|(key, _)| !nearest(key, [name]).is_empty());
-            let (line, key) = typo.map_or((self.line, String::new()), |(key, it)| (it.line, format!(", not `{key}`")));
-            at(line, format!("this needs the key `{name}`{key}"))
+            let typo = self.entries.iter().find_map(|(key, node)| Some((nearest(key, names.split(' '))?, key, node)));
+            match typo {
+                Some((name, key, node)) => at(node.line, format!("this needs the key `{name}`, not `{key}`")),
+                None => at(self.line, format!("this needs the key `{}`", names.split(' ').next().unwrap_or(names))),
+            }
         })
     }
 
@@ -202,6 +213,6 @@ impl Fields {
         notes.split(' ').for_each(|note| drop(self.take(note)));
         let Some((key, node)) = self.entries.first() else { return Ok(()) };
         let others = self.known.into_iter().filter(|known| known != key);
-        Err(at(node.line, format!("unknown key `{key}`{}", nearest(key, others))))
+        Err(at(node.line, format!("unknown key `{key}`{}", did_you_mean(key, others))))
     }
 }

@@ -8,6 +8,8 @@ use crate::protocol::Event;
 use crate::protocol::flow::{Act, Ending, Flow, Items, Step, Test, Vars, expand, fill};
 
 const MAX_ITEMS: usize = 10_000;
+/// The most bytes that variables may add to one step. A loop can double a value with each pass.
+const MAX_FILLED: usize = 16 << 20;
 
 /// Work for a child of the coordinator, on one attempt at one step.
 #[derive(Clone, Debug, PartialEq)]
@@ -234,9 +236,12 @@ impl Attempt {
 
     /// What comes at the start, or after a pass that met this `failure`.
     fn next(&mut self, failure: Option<(Ending, String)>, scope: &mut Scope, locals: &Vars) -> Result<Stage, String> {
-        let value =
-            |name: &String| (name.clone(), locals.get(name).or(scope.vars.get(name)).cloned().unwrap_or_default());
-        let (values, pass) = (self.step.reads.iter().map(value).collect::<Vars>(), self.passes.len());
+        let value = |name: &String| locals.get(name).or(scope.vars.get(name));
+        if self.step.reads.iter().filter_map(value).map(String::len).sum::<usize>() > MAX_FILLED {
+            return Err(format!("its variables come to over {} MiB", MAX_FILLED >> 20));
+        }
+        let entry = |name: &String| (name.clone(), value(name).cloned().unwrap_or_default());
+        let (values, pass) = (self.step.reads.iter().map(entry).collect::<Vars>(), self.passes.len());
         let done = |output: String| Stage::Over(Ending::Done, output);
         let open = |todo: &[String], item: Option<(&String, &String)>, scope: &Scope| {
             let numbered = !matches!(self.step.action, Act::If { .. });
