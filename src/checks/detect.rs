@@ -75,7 +75,7 @@ pub fn node(root: &Path) -> Vec<String> {
 
 /// The project's `package.json`, or null.
 pub fn package(root: &Path) -> serde_json::Value {
-    serde_json::from_str(read(&root.join("package.json")).trim_start_matches('\u{feff}')).unwrap_or_default()
+    serde_json::from_str(&read(&root.join("package.json"))).unwrap_or_default()
 }
 
 /// The package manager whose lock file the project has, if the machine has it too; otherwise npm.
@@ -91,7 +91,7 @@ pub fn read(path: &Path) -> String {
     if path.is_file() {
         File::open(path).and_then(|file| file.take(LIMITS.0).read_to_end(&mut bytes)).ok();
     }
-    String::from_utf8_lossy(&bytes).replace("\r\n", "\n")
+    crate::config::decode(&bytes).replace("\r\n", "\n")
 }
 
 /// The names in a folder, sorted, without hidden ones; empty if it is no folder.

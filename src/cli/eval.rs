@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 
-use crate::config::Project;
+use crate::config::{Project, decode, read_bytes};
 use crate::eval::{Contender, Field, Grader, Reliability, Results, Scenario, Setup};
 use crate::protocol::{Event, Shape, Verdict};
 use crate::swarm::Launch;
@@ -182,7 +182,7 @@ async fn verify(project: Project, arguments: &Arguments, output: Output) -> Resu
 
 fn load(path: &Path) -> Result<Results> {
     let file = if path.is_dir() { path.join(REPORT) } else { path.into() };
-    let read = || anyhow::Ok(serde_json::from_str(&encoding_rs::UTF_8.decode(&std::fs::read(&file)?).0)?);
+    let read = || anyhow::Ok(serde_json::from_str(&decode(&read_bytes(&file, 64)?))?);
     read().with_context(|| format!("cannot read the report {}", file.display()))
 }
 

@@ -1,23 +1,21 @@
 //! The commands that set agents to work, and the loop that attends a run until it ends.
 
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use base64::Engine;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::sync::mpsc;
 
 use super::args::Args;
-use crate::config::Project;
+use crate::config::{Project, read_bytes, read_input, read_line};
 use crate::journal::Store;
 use crate::protocol::{Command, Event, Image, Shape, Verdict};
 use crate::swarm::{Launch, Run};
 use crate::ui::views::{self, Page, Stage};
 use crate::ui::{Output, Progress, Signals};
 
-const MAX_TASK_BYTES: u64 = 4 << 20;
-const MAX_IMAGE_BYTES: u64 = 20 << 20;
+/// The most MiB of one picture, and of all those of a task.
+const MAX_IMAGES: (u64, u64) = (20, 64);
 const NO_COMMANDS: &str = "A swarm takes goals, and /quit. `foxden chat` has the other commands.";
 
 /// Works on `task`, or else on one goal after another.
@@ -40,10 +38,12 @@ pub async fn start(project: Project, shape: Shape, task: Option<String>, args: &
 
 /// The task that an argument gives.
 pub fn task(argument: &str) -> Result<String> {
-    if argument == "-" { standard_input() } else { Ok(argument.into()) }
+    if argument == "-" { read_input() } else { Ok(argument.into()) }
 }
 
 pub fn images(paths: &[PathBuf]) -> Result<Vec<Image>> {
+    let bytes: u64 = paths.iter().flat_map(|path| path.metadata()).map(|metadata| metadata.len()).sum();
+    ensure!(bytes <= MAX_IMAGES.1 << 20, "pictures may have {} MiB each, and {} in all", MAX_IMAGES.0, MAX_IMAGES.1);
     paths.iter().map(|path| image(path).with_context(|| format!("cannot use {}", path.display()))).collect()
 }
 
@@ -68,15 +68,15 @@ async fn typed_goals(mut stage: Stage, launch: impl AsyncFn(&str) -> Result<Run>
 
 /// A goal on each line. A failure decides the exit code, and a run that could be resumed ends the list.
 async fn piped_goals(launch: impl AsyncFn(&str) -> Result<Run>, output: Output) -> Result<u8> {
-    let (mut lines, mut signals, mut code) = (BufReader::new(tokio::io::stdin()), Signals::catch()?, 0);
+    let (mut signals, mut code) = (Signals::catch()?, 0);
     while code <= Verdict::Failed.exit_code() {
-        let (mut line, mut bounded) = (Vec::new(), (&mut lines).take(MAX_TASK_BYTES + 1));
-        tokio::select! {
-            read = bounded.read_until(b'\n', &mut line) => read?,
+        let line = tokio::select! {
+            line = tokio::task::spawn_blocking(read_line) => line??,
             () = signals.next() => return Ok(Verdict::Interrupted.exit_code()),
         };
-        match text_of(&line)?.trim() {
-            goal if line.is_empty() || is_farewell(goal) => break,
+        let Some(line) = line else { break };
+        match line.trim() {
+            goal if is_farewell(goal) => break,
             "" => {}
             goal if is_command(goal) => output.warn(NO_COMMANDS),
             goal => code = code.max(attend(launch(goal).await?, false, output).await?),
@@ -153,26 +153,14 @@ pub async fn attend(mut run: Run, shown: bool, output: Output) -> Result<u8> {
     }
 }
 
-fn standard_input() -> Result<String> {
-    let mut bytes = Vec::new();
-    std::io::stdin().take(MAX_TASK_BYTES + 1).read_to_end(&mut bytes)?;
-    text_of(&bytes)
-}
-
-fn text_of(bytes: &[u8]) -> Result<String> {
-    ensure!(bytes.len() as u64 <= MAX_TASK_BYTES, "the task is over {} MiB", MAX_TASK_BYTES >> 20);
-    Ok(encoding_rs::UTF_8.decode(bytes).0.into_owned())
-}
-
 fn image(path: &Path) -> Result<Image> {
     let kind = match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
         Some("jpg" | "jpeg") => "jpeg".into(),
         Some(kind @ ("png" | "gif" | "webp")) => kind.to_owned(),
         _ => bail!("a picture must be a PNG, JPEG, GIF or WebP file"),
     };
-    ensure!(path.metadata()?.len() <= MAX_IMAGE_BYTES, "it is over {} MiB", MAX_IMAGE_BYTES >> 20);
     Ok(Image {
         media_type: format!("image/{kind}"),
-        base64: base64::prelude::BASE64_STANDARD.encode(std::fs::read(path)?),
+        base64: base64::prelude::BASE64_STANDARD.encode(read_bytes(path, MAX_IMAGES.0)?),
     })
 }

@@ -111,7 +111,6 @@ fn is_under(paths: &Paths, path: &str) -> bool {
 
 /// The text of a file in UTF-8, UTF-16 or Latin-1, without its BOM. `None` if it is binary.
 pub fn decode(bytes: &[u8]) -> Option<String> {
-    let (text, _, broken) = encoding_rs::UTF_8.decode(bytes);
-    let text = if broken { encoding_rs::WINDOWS_1252.decode(bytes).0 } else { text };
+    let text = crate::config::decode(bytes);
     (!text.contains('\0')).then(|| text.into())
 }

@@ -6,7 +6,7 @@ use std::path::{Component, Path};
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
-use crate::config::{Project, read_text, trust};
+use crate::config::{Project, check_keys, read_text, trust};
 
 macro_rules! embed {
     ($($name:ident)*) => {
@@ -89,7 +89,11 @@ impl Scenario {
     }
 
     fn read(file: &Path) -> Result<Self> {
-        let read = || Self::parse(&file.file_stem().unwrap_or_default().to_string_lossy(), &read_text(file)?);
+        let read = || {
+            let text = read_text(file)?;
+            check_keys::<Self>(text.parse()?)?;
+            Self::parse(&file.file_stem().unwrap_or_default().to_string_lossy(), &text)
+        };
         read().with_context(|| format!("{} is not a valid scenario", file.display()))
     }
 

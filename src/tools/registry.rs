@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{Call, files, finder, knowledge, search, shell, turn};
-use crate::protocol::{ToolCall, ToolSpec, clip};
+use crate::protocol::{ToolCall, ToolSpec};
 
 /// The tools that prompts list.
 static LISTED: LazyLock<Vec<Arc<Registered>>> = LazyLock::new(|| {
@@ -222,9 +222,9 @@ impl Registry {
 
     /// A hint at the name that `typed` is nearly, if there is one.
     fn guess(&self, typed: &str) -> String {
-        let distance = |tool: &Arc<Registered>| strsim::damerau_levenshtein(&tool.spec.name, &clip(typed, 100));
-        let nearest = self.all().into_iter().min_by_key(distance).filter(|tool| distance(tool) <= 2);
-        nearest.map(|tool| format!(" `{}` is close, and", tool.spec.name)).unwrap_or_default()
+        let all = self.all();
+        let nearest = crate::config::nearest(typed, all.iter().map(|tool| &*tool.spec.name));
+        nearest.map(|name| format!(" `{name}` is close, and")).unwrap_or_default()
     }
 
     /// The tool that `call` means, directly or through `tool_call`, with its arguments.

@@ -79,7 +79,7 @@ pub(super) async fn connect(
             listener.serve(child.stdout.take().zip(child.stdin.take()).context("it has no pipes")?).await
         }
         (None, Some(url)) => {
-            let url: url::Url = expand(url)?.parse().context("its `url` is not an address")?;
+            let url = crate::config::http_address(&expand(url)?).context("its `url` is not an address")?;
             let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
             for (name, value) in &server.headers {
                 config.custom_headers.insert(name.parse()?, expand(value)?.parse()?);

@@ -19,12 +19,10 @@ pub enum Encoding {
 impl Encoding {
     /// The encoding of `bytes`, and the length of their BOM.
     pub fn sniff(bytes: &[u8]) -> (Self, usize) {
-        match encoding_rs::Encoding::for_bom(bytes) {
-            Some((encoding, bom)) if encoding == UTF_8 => (Self::Utf8, bom),
-            Some((encoding, bom)) => (Self::Utf16 { little_endian: encoding == UTF_16LE }, bom),
-            // One well-formed multi-byte sequence marks UTF-8, whatever strays surround it.
-            None if bytes.is_ascii() || bytes.utf8_chunks().any(|chunk| !chunk.valid().is_ascii()) => (Self::Utf8, 0),
-            None => (Self::Latin1, 0),
+        match crate::config::encoding_of(bytes) {
+            (encoding, bom) if encoding == UTF_8 => (Self::Utf8, bom),
+            (encoding, bom) if encoding == WINDOWS_1252 => (Self::Latin1, bom),
+            (encoding, bom) => (Self::Utf16 { little_endian: encoding == UTF_16LE }, bom),
         }
     }
 

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 
 use super::{Chat, Exit, Fruit, News, Queue};
-use crate::config::{Mode, Palette, Preset, Thinking};
+use crate::config::{Mode, Palette, Preset, Thinking, nearest};
 use crate::journal::{Memory, MemoryKind};
 use crate::protocol::Choices;
 use crate::swarm::history::Undone;
@@ -192,8 +192,9 @@ impl Chat {
         let hooks = |chat: &Self| chat.conversation.project().config.hooks.in_force();
         let is_verb = |word: &&str| matches!(*word, "on" | "off" | "toggle" | "enable" | "disable" | "list");
         let (verbs, presets): (Vec<_>, Vec<_>) = argument.split_whitespace().partition(is_verb);
-        for preset in presets {
-            let preset: Preset = value(preset)?;
+        let all = presets.is_empty() && verbs.iter().any(|verb| *verb != "list");
+        let presets: Vec<Preset> = presets.into_iter().map(value).collect::<Result<_>>()?;
+        for &preset in if all { Preset::value_variants() } else { &presets } {
             let on = switch(verbs.first().unwrap_or(&""), hooks(self).presets.contains(&preset))?;
             self.conversation.switch_preset(preset, on);
         }
@@ -247,7 +248,7 @@ fn resolve(start: &str) -> Result<&'static str> {
     match (exact, &names().filter(|name| name.starts_with(start)).collect::<Vec<_>>()[..]) {
         (Some((_, name)), _) | (_, &[name]) => Ok(name),
         (_, []) => {
-            let close = names().find(|name| strsim::damerau_levenshtein(name, start) <= 1);
+            let close = nearest(start, names());
             let hint = close.map_or("/help lists them".into(), |name| format!("did you mean /{name}?"));
             bail!("unknown command /{start}; {hint}")
         }

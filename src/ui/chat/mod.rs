@@ -24,7 +24,7 @@ use tokio_util::task::AbortOnDropHandle;
 pub use transcript::{FOX, Transcript};
 
 use super::{Output, Screen, Status};
-use crate::config::{Mode, Project, read_text, variable};
+use crate::config::{Mode, Project, read_text, switched_on};
 use crate::protocol::{Answer, Command, Entry, Event, Image, Shape, Summary, ToolCall, Verdict, clip};
 use crate::safety::{Access, Guard};
 use crate::swarm::{Conversation, Launch};
@@ -128,7 +128,7 @@ impl Chat {
             guard: Guard::new(&project.root, &project.config.safety, &project.dirs)?,
             usual_mode: project.config.mode.max(Mode::Normal),
             conversation: Conversation::open(project, name).await?,
-            vi: variable("VIM_MODE").is_some_and(|value| !matches!(&*value, "0" | "false" | "off")),
+            vi: switched_on("VIM_MODE"),
             images: Vec::new(),
             meter: Meter::default(),
             queue: Queue::default(),

@@ -1,15 +1,14 @@
 //! A chat in plain lines, for pipes and for terminals that cannot be drawn on.
 
-use std::io::{BufRead, IsTerminal, Read, stdin};
+use std::io::{IsTerminal, stdin};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use serde_json::json;
 
 use super::{Chat, Exit, News};
+use crate::config::read_line;
 use crate::protocol::{Answer, Command, Event, Verdict};
 use crate::ui::{Narrator, Prompt, Signals, Status};
-
-const MAX_LINE: u64 = 4 << 20;
 
 /// Takes each line when the one before it is done, while the input is `open`, and then works through the queue.
 pub async fn attend(chat: &mut Chat, mut open: bool) -> Result<Exit> {
@@ -84,11 +83,4 @@ fn show(chat: &mut Chat, narrator: &mut Narrator) -> Result<Vec<(u64, Prompt)>> 
         }
     }
     Ok(questions)
-}
-
-fn read_line() -> Result<Option<String>> {
-    let mut bytes = Vec::new();
-    stdin().lock().take(MAX_LINE + 1).read_until(b'\n', &mut bytes)?;
-    ensure!(bytes.len() as u64 <= MAX_LINE, "a line is over {} MiB", MAX_LINE >> 20);
-    Ok((!bytes.is_empty()).then(|| encoding_rs::UTF_8.decode_with_bom_removal(&bytes).0.into()))
 }
