@@ -73,9 +73,8 @@ impl Den {
     /// The program, with no terminal and none of the caller's foxden variables.
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_foxden"));
-        for (name, _) in
-            std::env::vars().filter(|(name, _)| name.starts_with("FOXDEN_") || name.starts_with("SELFWARE_"))
-        {
+        let is_own = |name: &str| ["FOXDEN_", "SELFWARE_", "AGENTWARE_"].iter().any(|prefix| name.starts_with(prefix));
+        for (name, _) in std::env::vars().filter(|(name, _)| is_own(name)) {
             command.env_remove(name);
         }
         command.args(args).current_dir(&self.root).env("FOXDEN_HOME", &self.home);
