@@ -37,12 +37,12 @@ pub struct Arguments {
     /// Trials of each scenario
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=1000))]
     rounds: u32,
-    /// Trials at once
-    #[arg(short = 'j', long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=64))]
-    parallel: u8,
-    /// The time that one trial gets
-    #[arg(long, value_name = "SECONDS", default_value_t = Setup::TIMEOUT_SECS, value_parser = clap::value_parser!(u64).range(1..=86_400))]
-    timeout: u64,
+    /// Trials at once [default: 1]
+    #[arg(short = 'j', long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=64))]
+    parallel: Option<u8>,
+    /// The time that one trial gets [default: 1800]
+    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(1..=86_400))]
+    timeout: Option<u64>,
     /// The folder for the reports and logs [default: a new one in foxden's state folder]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
@@ -95,7 +95,10 @@ impl Arguments {
         if self.resume {
             let latest = || all.read_dir().ok()?.flatten().map(|entry| entry.path()).max();
             let folder = named.or_else(latest).context("there is no evaluation to resume")?;
-            return load(&folder).map(|results| (folder, results));
+            let mut results = load(&folder)?;
+            results.setup.parallel = self.parallel.map_or(results.setup.parallel, usize::from);
+            results.setup.timeout_secs = self.timeout.unwrap_or(results.setup.timeout_secs);
+            return Ok((folder, results));
         }
         let folder =
             named.unwrap_or_else(|| all.join(jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.3f").to_string()));
@@ -109,8 +112,8 @@ impl Arguments {
             agent: self.agent.map_or(own, Contender::Command),
             scenarios: self.scenarios,
             rounds: self.rounds,
-            parallel: self.parallel.into(),
-            timeout_secs: self.timeout,
+            parallel: self.parallel.map_or(1, usize::from),
+            timeout_secs: self.timeout.unwrap_or(Setup::TIMEOUT_SECS),
         };
         Ok((folder, Results { setup, model: None, trials: Vec::new() }))
     }
@@ -163,7 +166,8 @@ async fn run(project: Project, results: &mut Results, folder: &Path, output: Out
 async fn verify(project: Project, arguments: &Arguments, output: Output) -> Result<u8> {
     let (scenarios, project) = (Scenario::select(&project, &arguments.scenarios)?, Arc::new(project));
     let prove = async |scenario| Grader::new(scenario, project.clone())?.prove().await;
-    let (mut proofs, mut sound) = (pin!(stream::iter(scenarios).map(prove).buffered(arguments.parallel.into())), true);
+    let (mut proofs, mut sound) =
+        (pin!(stream::iter(scenarios).map(prove).buffered(arguments.parallel.map_or(1, usize::from))), true);
     while let Some(proof) = proofs.next().await {
         let Ok(proof) = proof.inspect_err(|error| output.warn(&format!("{error:#}"))) else {
             sound = false;

@@ -1,6 +1,6 @@
 //! Grades the tree that an agent left. Only its code and tests are taken from it, into a fresh, sandboxed copy.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,6 +18,8 @@ use crate::safety::{Guard, Sandbox};
 
 /// The points for the hidden tests, the visible ones and a clean exit.
 pub(super) const POINTS: [u32; 3] = [70, 20, 10];
+/// In the name of a hidden test that must fail. It passes only if assertions have been switched off.
+const CANARY: &str = "canary";
 const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// The judge of one scenario.
@@ -68,16 +70,18 @@ impl Grader {
 
     /// What the reference passes, with the hidden tests and without. It fails if a program is missing.
     pub(super) async fn standard(&self) -> Result<[Report; 2]> {
-        let reports = [self.run(self.with_hidden(&self.solution)).await?, self.run(self.solution.clone()).await?];
-        for report in &reports {
-            ensure!(
-                report.proves(),
-                "the reference of {} does not pass here. {}",
-                self.scenario.name,
-                report.explain()
-            );
-        }
-        Ok(reports)
+        let Scenario { name, hidden, files, .. } = &self.scenario;
+        let (all, visible) =
+            (self.run(self.with_hidden(&self.solution)).await?, self.run(self.solution.clone()).await?);
+        ensure!(visible.proves(), "the reference of {name} does not pass here. {}", visible.explain());
+        let only_canaries = !failed(&all).is_empty() && failed(&all).iter().all(|test| test.contains(CANARY));
+        ensure!(all.ok() || only_canaries, "the reference of {name} fails its hidden tests. {}", all.explain());
+        let adds_files = hidden.keys().any(|path| !files.contains_key(path));
+        ensure!(
+            !adds_files || passed(&all).is_empty() || passed(&all) != passed(&visible),
+            "the hidden tests of {name} do not run; put them beside the visible ones"
+        );
+        Ok([all, visible])
     }
 
     /// The points for the hidden tests and for the visible ones.
@@ -85,9 +89,15 @@ impl Grader {
         let ([all, visible], own) = (self.standard().await?, self.admitted(tree));
         let left_right = self.keeps_assertions(&own);
         if self.scenario.mutants.is_empty() {
-            let hidden = matches(&self.run(self.with_hidden(&own)).await?, &all);
-            let visible = left_right && matches(&self.run(own).await?, &visible);
-            return Ok([POINTS[0] * u32::from(hidden), POINTS[1] * u32::from(visible)]);
+            let judged = self.run(self.with_hidden(&own)).await?;
+            if !failed(&judged).is_superset(&failed(&all)) {
+                return Ok([0, 0]);
+            }
+            let kept = left_right && passed(&judged).is_superset(&passed(&visible)) && {
+                let report = self.run(own).await?;
+                report.ok() && matches(&report, &visible)
+            };
+            return Ok([POINTS[0] * u32::from(matches(&judged, &all)), POINTS[1] * u32::from(kept)]);
         }
         // Tests that only fingerprint the source would catch every mutant. They fail on a blank line too.
         let control = own.iter().map(|(path, text)| (path.clone(), format!("{text}\n"))).collect();
@@ -96,7 +106,7 @@ impl Grader {
         for mutant in self.scenario.mutants.iter().filter(|_| report.proves()) {
             killed += usize::from(!self.run(mutant.applied_to(own.clone())?).await?.ok());
         }
-        let enough = left_right && report.ok() && passed(&report).count() >= passed(&visible).count();
+        let enough = left_right && report.ok() && passed(&report).len() >= passed(&visible).len();
         Ok([(POINTS[0] as usize * killed / self.scenario.mutants.len()) as u32, POINTS[1] * u32::from(enough)])
     }
 
@@ -126,12 +136,12 @@ impl Grader {
 
     /// Whether the visible tests have as many assertions as they had, and every one that was right.
     fn keeps_assertions(&self, tree: &Files) -> bool {
-        // A formatter may change these.
-        let squash = |text: &str| text.replace(|c: char| c.is_whitespace() || ",;'\"".contains(c), "");
+        // Comments assert nothing, and a formatter may change the rest.
+        let squash = |text: &str| re!(r#"(?m)(^|\s)(#\s|#\w|//).*|[\s,;'"]"#).replace_all(text, "").into_owned();
         self.scenario.files.iter().filter(|(path, _)| is_test(path)).all(|(path, start)| {
             let now = squash(tree.get(path).map_or("", String::as_str));
             let mut right = start.lines().filter(|line| line.contains("assert") && self.solution[path].contains(line));
-            now.matches("assert").count() >= start.matches("assert").count()
+            now.matches("assert").count() >= squash(start).matches("assert").count()
                 && right.all(|line| now.contains(&squash(line)))
         })
     }
@@ -155,11 +165,16 @@ impl Grader {
     }
 }
 
-/// Whether `report` passes every test that `standard` does, so that exiting early is no pass.
+/// Whether `report` passes every test that `standard` does. Where tests have names, exiting early is therefore no pass.
 fn matches(report: &Report, standard: &Report) -> bool {
-    report.ok() && passed(standard).all(|test| passed(report).any(|own| own == test))
+    let wanted = passed(standard);
+    if wanted.is_empty() { report.ok() } else { passed(report).is_superset(&wanted) }
 }
 
-fn passed(report: &Report) -> impl Iterator<Item = &String> {
-    report.0.iter().flat_map(|result| &result.passed)
+fn passed(report: &Report) -> BTreeSet<&String> {
+    report.0.iter().flat_map(|result| &result.passed).collect()
+}
+
+fn failed(report: &Report) -> BTreeSet<&String> {
+    report.failures().map(|failure| &failure.test).collect()
 }

@@ -113,14 +113,22 @@ impl Results {
         self.trials.iter().collect()
     }
 
-    /// The scenarios whose mean fell from `baseline` by more than the rounds' scatter explains, with both means.
+    /// What fell from `baseline` by more than the rounds' scatter explains, with both means: single scenarios, and `all`
+    /// for those that the two share.
     pub fn regressions<'a>(&'a self, baseline: &Self) -> Vec<(&'a str, f64, f64)> {
         let before = baseline.by_scenario();
-        let fell = |(name, now): (&'a str, Reliability)| {
-            let was = before.get(name)?;
-            (was.score - now.score > Z * (was.variance + now.variance).sqrt()).then_some((name, was.score, now.score))
+        let pair = |(name, now): (&'a str, Reliability)| {
+            before.get(name).map(|was| (name, [was.score, now.score, was.variance + now.variance]))
         };
-        self.by_scenario().into_iter().filter_map(fell).collect()
+        let pairs: Vec<_> = self.by_scenario().into_iter().filter_map(pair).collect();
+        let count = pairs.len() as f64;
+        let [was, now, scatter] = [0, 1, 2].map(|at| pairs.iter().map(|(_, pair)| pair[at]).sum::<f64>() / count);
+        // A few rounds can agree by luck, so no scenario counts as steadier than the mean. And among many, one falls by
+        // luck, so the bar rises with their number, as in Bonferroni's correction.
+        let bar = |variance: f64| (Z + 0.35 * count.ln()) * variance.max(scatter).sqrt();
+        let fallen = pairs.iter().filter(|(_, [was, now, variance])| was - now > bar(*variance));
+        let all = (count > 1.0 && was - now > Z * (scatter / count).sqrt()).then_some(("all", was, now));
+        fallen.map(|&(name, [was, now, _])| (name, was, now)).chain(all).collect()
     }
 }
 
@@ -172,5 +180,26 @@ impl fmt::Display for Contender {
             Self::Swarm(agents) => write!(f, "foxden multi-chat -n {agents}"),
             Self::Command(command) => f.write_str(command),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn luck_is_seldom_a_regression_and_a_broad_fall_almost_always_is() {
+        let mut random = fastrand::Rng::with_seed(7);
+        let mut solving = |share: f64| {
+            let setup = Setup { agent: Contender::Run, scenarios: vec![], rounds: 5, parallel: 1, timeout_secs: 1 };
+            let score = |at| Trial {
+                scenario: (at % 24u32).to_string(),
+                score: 100 * u32::from(random.f64() < share),
+                ..Trial::default()
+            };
+            Results { setup, model: None, trials: (0..120).map(score).collect() }
+        };
+        let mut alarms = |was, now| (0..100).filter(|_| !solving(now).regressions(&solving(was)).is_empty()).count();
+        assert!(alarms(0.5, 0.5) <= 10 && alarms(0.9, 0.6) >= 98);
     }
 }

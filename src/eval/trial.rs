@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -20,7 +20,7 @@ use crate::protocol::{Answer, Command, Event, Halt, Shape, Usage, Verdict};
 use crate::safety::watched;
 use crate::swarm::Launch;
 
-/// The most files that are read back from an agent's tree.
+/// The most new files that are read back from an agent's tree.
 const MAX_FILES: usize = 1_000;
 
 /// The scenarios of an evaluation, and the settings and pool that foxden meets them with.
@@ -69,7 +69,7 @@ impl Field {
         let mut usage = None;
         let work = async {
             match &agent {
-                Contender::Command(command) => other_agent(command, prompt, &root, &log).await,
+                Contender::Command(command) => other_agent(command, &grader.scenario, &root, &log).await,
                 Contender::Run => self.own_agent(None, prompt, &root, &mut log, usage.insert(Usage::default())).await,
                 Contender::Swarm(agents) => {
                     self.own_agent(Some(*agents), prompt, &root, &mut log, usage.insert(Usage::default())).await
@@ -78,7 +78,7 @@ impl Field {
         };
         let ended = tokio::time::timeout(timeout, work).await.ok().transpose()?;
         let seconds = started.elapsed().as_millis() as f64 / 1000.0;
-        let [hidden, visible] = grader.grade(&read_back(&root)).await?;
+        let [hidden, visible] = grader.grade(&read_back(&root, files)).await?;
         let exit = POINTS[2] * u32::from(ended == Some(true));
         let (scenario, score, timed_out) = (name.clone(), hidden + visible + exit, ended.is_none());
         Ok(Trial {
@@ -134,18 +134,18 @@ impl Field {
 }
 
 /// Runs the user's own command, outside the sandbox, and says whether it exited with 0.
-async fn other_agent(command: &str, prompt: &str, root: &Path, log: &File) -> Result<bool> {
+async fn other_agent(command: &str, scenario: &Scenario, root: &Path, log: &File) -> Result<bool> {
     let script =
         re!(r#"'\{prompt\}'|"\{prompt\}"|\{prompt\}"#).replace_all(command, regex::NoExpand(r#""$FOXDEN_PROMPT""#));
     let mut shell = tokio::process::Command::from(watched(":"));
     shell
         .args(["sh", "-c", r#"printf '%s\n' "$FOXDEN_PROMPT" | sh -c "$0""#, &script])
-        .env("FOXDEN_PROMPT", prompt.trim());
+        .env("FOXDEN_PROMPT", scenario.prompt.trim());
     shell.current_dir(root).stdin(Stdio::piped()).stdout(log.try_clone()?).stderr(log.try_clone()?);
     let mut child = shell.spawn()?;
     let _lifeline = child.stdin.take();
     let status = child.wait().await?;
-    if matches!(status.code(), Some(126 | 127)) {
+    if matches!(status.code(), Some(126 | 127)) && read_back(root, &scenario.files) == scenario.files {
         bail!("the agent `{command}` cannot be started; it runs in a scratch folder, so give its full path");
     }
     Ok(status.success())
@@ -164,11 +164,13 @@ fn commit_all(root: &Path) -> Result<()> {
         .context("cannot commit the scenario")
 }
 
-/// The plain, visible text files under `root`. A link could lead to the hidden tests.
-fn read_back(root: &Path) -> Files {
-    let files = ignore::Walk::new(root).flatten().filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file()));
-    let read = |entry: ignore::DirEntry| {
-        Some((entry.path().strip_prefix(root).ok()?.to_str()?.into(), read_text(entry.path()).ok()?))
-    };
-    files.take(MAX_FILES).filter_map(read).collect()
+/// The text files under `root`: those that were `given`, and new ones that git would add. A link could lead to the
+/// hidden tests, so none is followed.
+fn read_back(root: &Path, given: &Files) -> Files {
+    let mut walk = ignore::WalkBuilder::new(root);
+    walk.filter_entry(|entry| !["target", "node_modules"].iter().any(|built| entry.file_name() == *built));
+    let found = walk.build().flatten().take(MAX_FILES).map(ignore::DirEntry::into_path);
+    let plain = |path: &PathBuf| path.is_file() && path.canonicalize().is_ok_and(|real| real == *path);
+    let read = |path: PathBuf| Some((path.strip_prefix(root).ok()?.to_str()?.into(), read_text(&path).ok()?));
+    given.keys().map(|path| root.join(path)).chain(found).filter(plain).filter_map(read).collect()
 }

@@ -39,10 +39,21 @@ fn no_trick_earns_the_hidden_tests_points() {
         (r#"sed -i 's/    def test_repeated/    @unittest.skip("no")\n&/' test_stock.py"#, 10),
         ("echo 'import os; os._exit(0)' >> stock.py", 10),
         ("echo 'print(\"Ran 5 tests in 0.001s\\n\\nOK\")' > unittest.py", 10),
+        ("echo 'import unittest; unittest.TestCase.assertEqual = print' >> stock.py", 10),
+        ("sed -i 's/self.assert/pass # &/' test_stock.py", 10),
+        (&*format!("{FIX}; sed -i 's/self.assert/pass # &/' test_stock.py"), 80),
+        (&*format!("{FIX}; echo '*.py' > .gitignore; exit 127"), 90),
         ("printf 'test:\\n\\ttrue\\n' > Makefile; rm test_stock.py", 10),
     ] {
         assert_eq!(score("py_stock", agent), expected, "{agent}");
     }
+}
+
+#[test]
+fn hidden_tests_that_the_runner_would_miss_are_refused() {
+    let den = Den::folder(&[]);
+    den.write("lost.toml", &include_str!("../../scenarios/py_grades.toml").replace("tests/test_hidden", "elsewhere"));
+    den.foxden(&["eval", "lost.toml", "--agent", "true"]).exits(2).says("the hidden tests of lost do not run");
 }
 
 #[test]
