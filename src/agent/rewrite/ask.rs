@@ -98,7 +98,7 @@ impl Ask {
             form,
             file: file.clone(),
             part: target.part.clone(),
-            suspects: blame.suspects().into_iter().map(|suspect| suspect.name).collect(),
+            suspects: blame.names(),
             goal,
             examples,
         })

@@ -15,19 +15,6 @@ const MAX_SPAN: usize = 3000;
 /// More failures than this add time and no information.
 const MAX_CLUES: usize = 200;
 
-/// Code that may have to change.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Suspect {
-    /// Its file, relative to the root.
-    pub path: String,
-    /// The function or constant, or the path again for a whole file.
-    pub name: String,
-    /// The failing tests that it could explain.
-    pub tests: Vec<String>,
-    /// Its share of the blame, from 0 to 1.
-    pub share: f64,
-}
-
 /// Code to ask for.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Target {
@@ -123,14 +110,9 @@ impl<'a> Blame<'a> {
         Self { project, goal, clues, ranking }
     }
 
-    /// The ranking, for callers.
-    pub fn suspects(&self) -> Vec<Suspect> {
-        let suspect = |(target, share): &(Target, f64)| {
-            let file = &self.project.files[target.file];
-            let tests = self.against(target).filter_map(|clue| clue.name.map(str::to_owned)).collect();
-            Suspect { path: file.path.clone(), name: target.part.name(file).into(), tests, share: *share }
-        };
-        self.ranking.iter().map(suspect).collect()
+    /// The name of each suspect, the likeliest first.
+    pub fn names(&self) -> Vec<String> {
+        self.ranking.iter().map(|(target, _)| target.part.name(&self.project.files[target.file]).into()).collect()
     }
 
     /// The failures that `target` could explain.
@@ -251,7 +233,7 @@ fn explain(project: &Project, goal: &str, clue: &Clue) -> Weights {
     }
     for (depth, frame) in traced.iter().enumerate() {
         let target = frame.function.map_or_else(|| span(project, frame.file, frame.at), Target::from);
-        *weights.entry(target).or_default() += if depth == 0 { 3.0 } else { 0.3 };
+        *weights.entry(target).or_default() += if depth == 0 { 8.0 } else { 0.3 };
     }
     let user = clue.frames.first().map(|frame| frame.file).or(clue.test.map(|(file, _)| file));
     let absent = missing::from_errors(project, goal, clue.detail, user);

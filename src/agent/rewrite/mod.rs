@@ -20,7 +20,6 @@ mod text;
 use std::path::Path;
 
 pub use ask::{Ask, Turn};
-pub use blame::Suspect;
 pub use form::Form;
 pub use reply::{Edit, Unusable};
 
@@ -39,11 +38,6 @@ pub struct Fault {
     pub files: Vec<String>,
     /// The failing tests that it explains. Empty if the checks name none.
     pub tests: Vec<String>,
-}
-
-/// The code to blame for `report`, or to change for `goal`, best first. Never test code.
-pub fn locate(root: &Path, readable: &dyn Fn(&Path) -> bool, goal: &str, report: &Report) -> Vec<Suspect> {
-    Blame::new(&Project::read(root, readable, goal, report), goal, report, &[]).suspects()
 }
 
 /// The independent faults behind `report`. A test that needs several of them fixed belongs to none.

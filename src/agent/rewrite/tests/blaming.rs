@@ -8,15 +8,22 @@ fn blames_the_callee_that_failing_tests_share() {
 
 #[test]
 fn passing_tests_clear_a_callee() {
-    let suspects = locate(layers("").dir.path(), &|_| true, "", &layers("").failing(&[("test_two", "")]).report);
-    assert_eq!((&*suspects[0].name, &suspects[0].tests), ("outer", &vec!["test_two".to_owned()]));
-    assert!(suspects[0].share > 0.6, "{suspects:?}");
+    assert_eq!(layers("").failing(&[("test_two", "")]).suspects()[0], "a.py:outer");
 }
 
 #[test]
 fn a_trace_outweighs_the_call_graph() {
     let trace = "File \"tests/test_a.py\", line 8, in test_two\nFile \"a.py\", line 7, in outer\nFile \"a.py\", line 3, in inner";
     assert_eq!(layers("").failing(&[("test_two", trace)]).suspects()[0], "a.py:inner");
+}
+
+#[test]
+fn the_line_that_raised_outweighs_its_own_passing_tests() {
+    let code = "def half(text):\n    a, b = text.split()\n    return a\n\n\ndef halves(texts):\n    return [half(t) for t in texts if not t[0] == '#']\n";
+    let tests = "from m import *\n\ndef test_a():\n    half('a b')\n\ndef test_b():\n    halves(['a b'])\n\ndef test_c():\n    halves(['a'])\n";
+    let trace = "File \"test_m.py\", line 10\nFile \"m.py\", line 7\nFile \"m.py\", line 7\nFile \"m.py\", line 2";
+    let project = Fixture::new("", &[("m.py", code), ("test_m.py", tests)]).failing(&[("test_c", trace)]);
+    assert_eq!(project.suspects()[0], "m.py:half");
 }
 
 #[test]
@@ -75,9 +82,7 @@ fn finds_functions_that_do_not_exist_yet() {
 fn ignored_and_unreadable_files_are_never_read() {
     let code = "def target(): return 1\n";
     let files = [(".gitignore", "built/"), ("built/a.py", code), ("secret.py", code), ("open.py", code)];
-    let project = Fixture::new("Fix target", &files);
-    let suspects = locate(project.dir.path(), &|path| !path.ends_with("secret.py"), project.goal, &project.report);
-    assert_eq!(suspects.iter().map(|suspect| &*suspect.path).collect::<Vec<_>>(), ["open.py"]);
+    assert_eq!(Fixture::new("Fix target", &files).suspects(), ["open.py:target"]);
 }
 
 #[test]

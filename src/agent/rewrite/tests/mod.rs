@@ -37,8 +37,10 @@ impl Fixture {
 
     /// Each suspect as `path:name`.
     fn suspects(&self) -> Vec<String> {
-        let suspects = locate(self.dir.path(), &|_| true, self.goal, &self.report);
-        suspects.iter().map(|suspect| format!("{}:{}", suspect.path, suspect.name)).collect()
+        let project = Project::read(self.dir.path(), &|path| !path.ends_with("secret.py"), self.goal, &self.report);
+        let blame = Blame::new(&project, self.goal, &self.report, &[]);
+        let paths = blame.ranking.iter().map(|(target, _)| &project.files[target.file].path);
+        paths.zip(blame.names()).map(|(path, name)| format!("{path}:{name}")).collect()
     }
 
     fn ask(&self, turn: Turn) -> Ask {
