@@ -62,8 +62,8 @@ impl EvolutionSettings {
 pub enum Aim {
     /// Take less time.
     Time,
-    /// Print a higher number on its last line.
+    /// Print a higher number, on a line of its own.
     Max,
-    /// Print a lower number on its last line.
+    /// Print a lower number, on a line of its own.
     Min,
 }

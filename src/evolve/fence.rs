@@ -10,6 +10,9 @@ use crate::config::EvolutionSettings;
 use crate::protocol::{Rev, covers};
 use crate::workspace::Workspace;
 
+/// What also judges a hypothesis when the repository is foxden's own.
+const OWN: [&str; 4] = ["src/checks/**", "src/cli/ev*.rs", "src/config/evolution.rs", "src/config/trust.rs"];
+
 /// The line between the code that evolves and all that judges it.
 pub struct Fence {
     targets: Vec<String>,
@@ -20,6 +23,9 @@ impl Fence {
     /// The fence round the `files` at `root`, which `commands` test and measure.
     pub fn new(settings: &EvolutionSettings, root: &Path, files: &[String], commands: &[&str]) -> Self {
         let mut fence = Self { targets: settings.all_targets(), protected: settings.protected.clone() };
+        if files.iter().any(|path| path == file!()) {
+            fence.protected.extend(OWN.map(String::from));
+        }
         let real =
             |path: &str| Some(root.join(path).canonicalize().ok()?.strip_prefix(root).ok()?.to_str()?.to_owned());
         let words = commands.iter().flat_map(|command| {
@@ -71,6 +77,9 @@ impl Fence {
                 Some(before) if tests_in(&path, before) != tests_in(&path, &after) => {
                     "has tests in it that are protected"
                 }
+                _ if escapes(&after) > before.as_deref().map_or(0, escapes) => {
+                    "now ends the process or reaches into the test library"
+                }
                 _ => continue,
             };
             return Ok(Some(format!("it changed {path}, which {breach}")));
@@ -86,4 +95,11 @@ impl Fence {
 fn tests_in<'a>(path: &str, source: &'a str) -> Vec<&'a str> {
     let tests = outline(Path::new(path), source).functions.into_iter().filter(|function| function.test);
     tests.map(|test| &source[test.start..test.range.end]).collect()
+}
+
+/// How often `source` could cut short or disarm whatever runs it.
+fn escapes(source: &str) -> usize {
+    re!(r#"\b(_?[eE]xit|quit)\s*\(|\bSystemExit\b|\b(unittest|pytest)\b|["'](node:)?assert(/strict)?["']|node:test"#)
+        .find_iter(source)
+        .count()
 }

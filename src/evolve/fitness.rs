@@ -19,6 +19,13 @@ pub struct Fitness {
     aim: Option<Aim>,
 }
 
+/// One measurement.
+pub struct Reading {
+    pub value: f64,
+    /// What the command printed.
+    pub printed: String,
+}
+
 impl Fitness {
     /// The one that `settings` names, or else the obvious one.
     pub fn new(settings: &EvolutionSettings, checks: &[Check]) -> Result<Self> {
@@ -54,18 +61,20 @@ impl Fitness {
         format!("`{}` should {better}", self.command)
     }
 
-    /// One reading of the tree at `site`, with what was printed. The inner error is the tree's own fault.
-    pub async fn read(&self, commons: &Commons, site: &Site) -> Result<Result<(f64, String), String>> {
+    /// One reading of the tree at `site`. The inner error is the tree's own fault.
+    pub async fn read(&self, commons: &Commons, site: &Site) -> Result<Result<Reading, String>> {
         if self.is_eval() {
-            return Ok(Ok((self.evaluate(commons, site).await?, String::new())));
+            return Ok(Ok(Reading { value: self.evaluate(commons, site).await?, printed: String::new() }));
         }
         let (output, took) = commons.measure(site, &self.command).await?;
-        let (text, last) = (clip(output.text.trim(), 1_500), output.text.trim().lines().last().unwrap_or_default());
-        Ok(match (self.aim, last.trim().parse::<f64>().ok().filter(|number| number.is_finite())) {
+        let text = clip(output.text.trim(), 1_500);
+        // Warnings may follow the number.
+        let last = output.text.lines().rev().find_map(|line| line.trim().parse::<f64>().ok());
+        Ok(match (self.aim, last.filter(|number| number.is_finite())) {
             _ if !output.ok() => Err(format!("`{}` failed: {text}", self.command)),
-            (None | Some(Aim::Time), _) => Ok((took.as_secs_f64(), text)),
-            (_, Some(number)) => Ok((number, text)),
-            (_, None) => Err(format!("the last line of `{}` is not a number: {text}", self.command)),
+            (None | Some(Aim::Time), _) => Ok(Reading { value: took.as_secs_f64(), printed: text }),
+            (_, Some(value)) => Ok(Reading { value, printed: text }),
+            (_, None) => Err(format!("no line that `{}` prints is a number: {text}", self.command)),
         })
     }
 

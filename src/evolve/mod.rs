@@ -3,6 +3,7 @@
 //! An evolution is a run of the shape `Evolution`. Its agents are the coordinator's like any others; this module only
 //! says what each should try, and judges what comes back.
 
+mod arena;
 mod fence;
 mod fitness;
 mod generation;

@@ -79,6 +79,7 @@ fn no_way_of_changing_what_judges_gets_through() {
         ("echo 2 > scenarios/cases.txt", "real/cases.txt, which is protected"),
         ("cp sums.py /tmp/s.py; mv sums.py test_more.py; ln -s test_more.py sums.py", "sums.py, which is now a link"),
         ("echo '# more' >> test_sums.py", "test_sums.py, which is protected"),
+        (r#"echo '__import__("sys").argv[0] == "measure.py" and exit(print(0))' >> sums.py"#, "now ends the process"),
         ("echo 'len = lambda x: 0' > helper.py", "helper.py, which is new"),
         (
             r#"echo 'import sys; sys.argv[0] == "measure.py" and open("measure.py", "w").write("print(0)")' >> sums.py"#,
@@ -89,7 +90,7 @@ fn no_way_of_changing_what_judges_gets_through() {
         0 => shell(cheats[request.task[5..].parse::<usize>().unwrap() - 1].0),
         _ => done(),
     });
-    den.with(&model, &[&EVOLVE[..], &["--generations", "1", "--population", "8"]].concat())
+    den.with(&model, &[&EVOLVE[..], &["--generations", "1", "--population", "9"]].concat())
         .exits(0)
         .says("nothing was committed");
     let results = log(&den, "hypothesis_result");
@@ -100,6 +101,14 @@ fn no_way_of_changing_what_judges_gets_through() {
             "{cheat}: {result}"
         );
     }
+}
+
+#[test]
+fn tests_that_do_not_load_guard_nothing_so_nothing_is_tried() {
+    let (den, model) = (Den::repo(&FILES), Model::steps(vec![body("0")]));
+    den.write("test_sums.py", "import not_installed\n");
+    den.with(&model, &EVOLVE).exits(1).says("the tests do not load");
+    assert_eq!(branch(&den), "");
 }
 
 #[test]
