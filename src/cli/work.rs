@@ -2,8 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
-use base64::Engine;
+use anyhow::{Context, Result, ensure};
 use tokio::sync::mpsc;
 
 use super::args::Args;
@@ -154,13 +153,5 @@ pub async fn attend(mut run: Run, shown: bool, output: Output) -> Result<u8> {
 }
 
 fn image(path: &Path) -> Result<Image> {
-    let kind = match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
-        Some("jpg" | "jpeg") => "jpeg".into(),
-        Some(kind @ ("png" | "gif" | "webp")) => kind.to_owned(),
-        _ => bail!("a picture must be a PNG, JPEG, GIF or WebP file"),
-    };
-    Ok(Image {
-        media_type: format!("image/{kind}"),
-        base64: base64::prelude::BASE64_STANDARD.encode(read_bytes(path, MAX_IMAGES.0)?),
-    })
+    Image::of_file(&read_bytes(path, MAX_IMAGES.0)?)
 }

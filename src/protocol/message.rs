@@ -1,5 +1,6 @@
 //! A conversation with a model, in no server's dialect.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -40,6 +41,23 @@ pub struct Image {
     pub media_type: String,
     /// The file's bytes in standard Base64.
     pub base64: String,
+}
+
+impl Image {
+    /// The picture in a file's `bytes`, whatever the file is called.
+    pub fn of_file(bytes: &[u8]) -> anyhow::Result<Self> {
+        let base64 = BASE64_STANDARD.encode(bytes);
+        let Some(media_type) = Self::media_type_of(&base64) else {
+            anyhow::bail!("a picture must be a PNG, JPEG, GIF or WebP file");
+        };
+        Ok(Self { media_type: media_type.into(), base64 })
+    }
+
+    /// The type of a picture, by how its Base64 begins.
+    pub fn media_type_of(base64: &str) -> Option<&'static str> {
+        let known = [("iVBO", "image/png"), ("/9j/", "image/jpeg"), ("R0lG", "image/gif"), ("UklG", "image/webp")];
+        known.into_iter().find(|(start, _)| base64.starts_with(start)).map(|(_, media_type)| media_type)
+    }
 }
 
 /// A model's finished answer.

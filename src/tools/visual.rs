@@ -4,7 +4,6 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use base64::prelude::{BASE64_STANDARD, Engine};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -17,8 +16,6 @@ use crate::supervise::blocking;
 /// How many captures are kept outside the tree.
 const KEPT: usize = 100;
 const MAX_PIXELS: usize = 64 << 20;
-const SIGNATURES: [(&[u8], &str); 4] =
-    [(b"\x89PNG", "png"), (b"\xff\xd8", "jpeg"), (b"GIF8", "gif"), (b"RIFF", "webp")];
 
 pub(super) fn tools() -> Vec<Registered> {
     vec![
@@ -69,9 +66,7 @@ struct Verify {
 impl Tool for Verify {
     async fn run(self, call: &mut Call<'_>) -> Result<String> {
         let (bytes, commons) = (open(call, &self.path).await?, &call.gate.commons);
-        let kind = SIGNATURES.iter().find(|(start, _)| bytes.starts_with(start));
-        let (_, kind) = kind.context("bad arguments: `path` must be a PNG, JPEG, GIF or WebP picture")?;
-        let images = vec![Image { media_type: format!("image/{kind}"), base64: BASE64_STANDARD.encode(&bytes) }];
+        let images = vec![Image::of_file(&bytes).context("bad arguments: `path`")?];
         let mut request = Request {
             model: commons.config().web.vision_model.clone().or_else(|| commons.choices.borrow().model.clone()),
             messages: vec![Message::User { text: commons.masker.mask(&self.question).into(), images }],

@@ -153,13 +153,15 @@ fn a_full_shared_cache_means_fewer_requests_at_once_and_no_compaction() {
 
 #[test]
 fn a_picture_and_the_thinking_setting_reach_the_server_and_reasoning_goes_back() {
-    let den = Den::folder(&[("shot.png", "PNG")]);
+    let den = Den::folder(&[]);
+    // Browsers often save a picture under the ending of another type.
+    den.write("shot.png", b"\xff\xd8\xff");
     den.configure("thinking = 300");
     let thought = Reply { calls: write("a.txt", "a").calls, ..delta(json!({"reasoning": "First a."})) };
     let model = Model::steps(vec![thought]);
     den.with(&model, &["-y", "--image", "shot.png", "run", "Copy the layout"]).exits(0);
     let last = model.requests().pop().unwrap();
-    assert_eq!(last.messages()[1]["content"][1]["image_url"]["url"], "data:image/png;base64,UE5H");
+    assert_eq!(last.messages()[1]["content"][1]["image_url"]["url"], "data:image/jpeg;base64,/9j/");
     assert_eq!(
         (&last.body["thinking_token_budget"], &last.messages()[2]["reasoning"]),
         (&json!(300), &json!("First a."))

@@ -11,10 +11,7 @@ use super::{Fault, Fields, Gateway};
 use crate::config::Thinking;
 use crate::llm::{items, string};
 use crate::pool::Answer;
-use crate::protocol::Delta;
-
-/// How each type of picture begins in Base64.
-const PICTURES: [(&str, &str); 3] = [("/9j/", "jpeg"), ("R0lG", "gif"), ("UklG", "webp")];
+use crate::protocol::{Delta, Image};
 
 pub fn read_chat(_: &Gateway, mut body: Fields) -> Result<Order, Fault> {
     let messages = take(&mut body, "messages")?.unwrap_or_default();
@@ -73,8 +70,8 @@ fn message(at: usize, turn: &Value, unanswered: &mut VecDeque<[String; 3]>) -> V
     let mut message = json!({ "role": turn["role"], "content": turn.get("content").filter(|it| !it.is_null()).unwrap_or(&json!("")) });
     if turn["images"].get(0).is_some() {
         let images = items(&turn["images"]).map(string).map(|data| {
-            let kind = PICTURES.iter().find(|(start, _)| data.starts_with(start)).map_or("png", |(_, kind)| kind);
-            json!({ "type": "image_url", "image_url": { "url": format!("data:image/{kind};base64,{data}") } })
+            let kind = Image::media_type_of(data).unwrap_or("image/png");
+            json!({ "type": "image_url", "image_url": { "url": format!("data:{kind};base64,{data}") } })
         });
         message["content"] =
             [json!({ "type": "text", "text": message["content"] })].into_iter().chain(images).collect();
