@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use tokio::sync::Mutex;
 
 use super::gate::Caller;
-use super::{Class, Commons, Gate, Order, Permit};
+use super::{Call, Class, Commons, Gate, Order, Permit};
 use crate::config::Style;
 use crate::protocol::{Assignment, Duty, Seen, Task, ToolCall, ToolResult};
 
@@ -66,5 +66,13 @@ impl Desk {
         let mut known = if let Some(held) = held { held } else { self.seen.lock().await };
         known.extend(result.seen.clone());
         Ok(result)
+    }
+}
+
+impl Call<'_> {
+    /// What a command said. To an agent a failing test is news like any other, but a caller at a desk wants to know.
+    pub(super) fn finding(&self, ok: bool, text: String) -> Result<String> {
+        ensure!(ok || self.gate.caller == Caller::Agent, text);
+        Ok(text)
     }
 }

@@ -62,6 +62,8 @@ async def a_swarm_shows_progress_and_can_be_cancelled():
             napping.set()
 
     async with connect("-y", "--endpoint", MODEL) as client:
+        assert "fine" in await call(client, "shell_exec", command="echo fine")
+        assert "broken\n[exit 3]" in await call(client, "shell_exec", failed=True, command="echo broken; exit 3")
         nap = asyncio.create_task(client.call_tool("swarm_run", {"task": "Nap"}, progress_callback=progress))
         await napping.wait()
         nap.cancel()

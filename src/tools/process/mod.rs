@@ -126,7 +126,7 @@ impl Tool for Start {
         within(secs, || async { !session.is_running() || waits && ready().await }).await;
         let report = tail(call, &session, 20);
         ensure!(ready().await, "it did not get ready\n{report}");
-        Ok(report)
+        call.finding(!session.has_failed(), report)
     }
 }
 

@@ -116,6 +116,10 @@ impl Session {
         self.state.borrow().end.is_none()
     }
 
+    pub fn has_failed(&self) -> bool {
+        self.state.borrow().end.as_ref().is_some_and(|end| !end.starts_with("exit 0"))
+    }
+
     pub fn has_screen(&self) -> bool {
         self.state.borrow().terminal.is_some()
     }

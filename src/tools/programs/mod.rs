@@ -16,7 +16,6 @@ use futures_util::future::BoxFuture;
 use regex::{Captures, Regex};
 use serde_json::{Map, Value, json};
 
-use super::gate::Caller;
 use super::registry::Arguments;
 use super::{Call, Class, Registered};
 use crate::checks;
@@ -251,11 +250,6 @@ impl Call<'_> {
         }
         let job = Job { command, timeout: self.patience(), network: false, read_only: true, keep: KEEP, env: &[] };
         installed(self.gate.site().await?.sandbox.run(job).await?)
-    }
-
-    /// What a check of the code found. Faults are no failure of an agent's call, but a script wants to know.
-    fn finding(&self, ok: bool, text: String) -> Result<String> {
-        if ok || self.gate.caller == Caller::Agent { Ok(text) } else { bail!(text) }
     }
 }
 
