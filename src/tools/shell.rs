@@ -34,6 +34,6 @@ impl Tool for Exec {
             exit if network && !output.ok() && call.kept::<Ports>().in_use() => format!("{APART}\n[{exit}]"),
             exit => format!("[{exit}]"),
         };
-        Ok(format!("{}\n{end}", output.text.trim_end()).trim_start_matches('\n').into())
+        call.finding(output.ok(), format!("{}\n{end}", output.text.trim_end()).trim_start_matches('\n').into())
     }
 }

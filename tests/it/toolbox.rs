@@ -32,6 +32,15 @@ fn a_tool_runs_by_hand_in_each_spelling_and_can_be_undone() {
 }
 
 #[test]
+fn a_command_that_fails_is_a_failure_by_hand_and_only_news_to_an_agent() {
+    let (den, command) = (Den::folder(&[]), json!({"command": "echo broken; exit 3"}));
+    den.tool("shell_exec", command.clone()).exits(1).says("broken\n[exit 3]");
+    let model = Model::steps(vec![call("shell_exec", command)]);
+    let ran = den.with(&model, &["-y", "--json", "run", "Try it"]).exits(0);
+    assert_eq!(ran.events("called")[0]["result"]["text"], "broken\n[exit 3]");
+}
+
+#[test]
 fn a_model_must_give_a_whole_name_but_in_any_case() {
     let den = Den::folder(&[("a.txt", "one\n")]);
     let model = Model::steps(vec![call("knowledge_q", json!({})), call("FILE_READ", json!({"path": "a.txt"}))]);

@@ -337,5 +337,6 @@ async fn run(launch: Launch, command: String, network: bool, attended: bool, sto
         _ = stop.run_until_cancelled(answer_questions) => None,
     };
     run.close().await?;
-    Ok(Fruit::Ran(command, result.transpose()?.map_or("[interrupted]".into(), |result| result.text)))
+    let text = result.transpose()?.map_or("[interrupted]".into(), |result| result.text);
+    Ok(Fruit::Ran(command, text.strip_prefix("Error: ").unwrap_or(&text).into()))
 }
