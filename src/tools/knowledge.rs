@@ -1,10 +1,11 @@
 //! What an agent remembers: for the rest of its task, and for the project's later runs.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Call, Class, Registered, Tool};
+use crate::config::Mode;
 use crate::journal::MemoryKind;
 use crate::supervise::blocking;
 
@@ -23,7 +24,7 @@ pub(super) fn tools() -> Vec<Registered> {
 /// Replace your notes on this task (plan, hypothesis, open questions, facts). They are kept when history is shortened
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Notes {
+struct Notes {
     plan: Option<String>,
     hypothesis: Option<String>,
     questions: Option<Vec<String>>,
@@ -44,7 +45,7 @@ impl Tool for Notes {
 
 /// Recall lessons, preferences and facts from the memory of earlier runs in this project
 #[derive(Deserialize, JsonSchema)]
-pub struct Query {
+struct Query {
     query: String,
 }
 
@@ -58,7 +59,7 @@ impl Tool for Query {
 
 /// Remember one short lesson, user preference or project fact in the memory for later runs
 #[derive(Deserialize, JsonSchema)]
-pub struct Add {
+struct Add {
     text: String,
     /// fact, lesson or preference
     #[serde(default)]
@@ -68,7 +69,7 @@ pub struct Add {
 
 impl Tool for Add {
     async fn run(self, call: &mut Call<'_>) -> Result<String> {
-        call.may_change()?;
+        may_change_memory(call, "remember this for later runs", &self.text).await?;
         let commons = &call.gate.commons;
         let id = blocking(|| commons.memory.add(self.kind, &commons.masker.mask(&self.text)))?;
         Ok(format!("Remembered as {id}."))
@@ -77,15 +78,27 @@ impl Tool for Add {
 
 /// Forget a memory that is wrong or out of date
 #[derive(Deserialize, JsonSchema)]
-pub struct Forget {
+struct Forget {
     /// The number that knowledge_query shows
     id: i64,
 }
 
 impl Tool for Forget {
     async fn run(self, call: &mut Call<'_>) -> Result<String> {
-        call.may_change()?;
-        blocking(|| call.gate.commons.memory.forget(self.id))?;
+        let memory = &call.gate.commons.memory;
+        let known = blocking(|| memory.list())?.into_iter().find(|known| known.id == self.id);
+        let known = known.with_context(|| format!("there is no memory {}", self.id))?;
+        may_change_memory(call, "forget this", &known.text).await?;
+        blocking(|| memory.forget(self.id))?;
         Ok("Forgotten.".into())
     }
+}
+
+/// Memory outlasts a worktree and goes into later prompts, so it is asked about like an edit of the user's own tree.
+async fn may_change_memory(call: &Call<'_>, action: &str, text: &str) -> Result<()> {
+    call.may_change()?;
+    if call.gate.commons.mode() != Mode::Normal {
+        return Ok(());
+    }
+    call.gate.ask(action, text, Some("change the project's memory".into()), "pass -y or `-m auto-edit`").await
 }

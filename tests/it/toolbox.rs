@@ -1,5 +1,6 @@
 //! The registry, and tools run by hand.
 
+use foxden::protocol::Answer;
 use foxden::tools::Registry;
 use serde_json::json;
 
@@ -38,6 +39,21 @@ fn a_command_that_fails_is_a_failure_by_hand_and_only_news_to_an_agent() {
     let model = Model::steps(vec![call("shell_exec", command)]);
     let ran = den.with(&model, &["-y", "--json", "run", "Try it"]).exits(0);
     assert_eq!(ran.events("called")[0]["result"]["text"], "broken\n[exit 3]");
+}
+
+#[test]
+fn normal_mode_shows_a_change_to_the_memory_and_asks() {
+    let den = Den::folder(&[]);
+    let mut hands = den.hands("normal");
+    hands.says("knowledge_add", json!({"text": "Tabs are banned"}), "the user said no");
+    hands.answer = Answer::Yes;
+    hands.says("knowledge_add", json!({"text": "Tabs are fine"}), "Remembered as 1");
+    hands.answer = Answer::No(String::new());
+    hands.says("knowledge_forget", json!({"id": 1}), "the user said no");
+    assert_eq!(hands.asked[2].detail, "Tabs are fine");
+    assert_eq!(hands.call("knowledge_query", json!({"query": "tabs"})), "1. (fact) Tabs are fine");
+    hands.close();
+    den.foxden(&["-m", "auto-edit", "tools", "knowledge_forget", "1"]).exits(0);
 }
 
 #[test]
