@@ -3,7 +3,7 @@
 //! A project has one database, with a row for each version of each file. A tree is the set of rows that it holds now,
 //! so a worktree costs only the files that differ, and a row that a tree does not hold is never shown.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -33,9 +33,9 @@ const SPARE_ROWS: usize = 1000;
 pub struct Index {
     pub(super) db: Connection,
     files: Files,
-    /// The row of each file, and the same rows as a set.
-    pub(super) rows: HashMap<String, i64>,
-    pub(super) held: HashSet<i64>,
+    /// The row of each file, and the file of each row.
+    rows: HashMap<String, i64>,
+    held: HashMap<i64, String>,
     /// Texts that stand in for their files.
     drafts: BTreeMap<String, String>,
     /// Paths whose rows are out of date.
@@ -119,6 +119,25 @@ impl Index {
         if has_work && !self.files.guard.is_worktree() { self.sweep() } else { Ok(()) }
     }
 
+    /// The path of `row`, if this tree holds it in `scope`.
+    pub(super) fn path(&self, row: i64, scope: &str) -> Option<&str> {
+        let path = self.held.get(&row)?;
+        let is_inside = path.strip_prefix(scope).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'));
+        (is_inside || scope == ".").then_some(path)
+    }
+
+    /// The files in `scope` with their rows, by path.
+    pub(super) fn within(&self, scope: &str) -> Vec<(&str, i64)> {
+        self.among(self.held.keys().copied(), scope)
+    }
+
+    /// The same, of only these `rows`.
+    pub(super) fn among(&self, rows: impl IntoIterator<Item = i64>, scope: &str) -> Vec<(&str, i64)> {
+        let mut files = Vec::from_iter(rows.into_iter().filter_map(|row| Some((self.path(row, scope)?, row))));
+        files.sort_unstable();
+        files
+    }
+
     fn stamps(&self) -> Result<HashMap<i64, i64>> {
         let mut query = self.db.prepare("SELECT stamp, id FROM stamps")?;
         let stamps: Vec<_> = query.query_map([], |row| row.try_into())?.collect::<Result<_, _>>()?;
@@ -132,12 +151,11 @@ impl Index {
     }
 
     fn hold(&mut self, path: String, row: Option<i64>) {
-        let old = match row {
-            Some(row) => self.rows.insert(path, row),
-            None => self.rows.remove(&path),
-        };
-        old.map(|old| self.held.remove(&old));
-        self.held.extend(row);
+        if let Some(old) = self.rows.remove(&path) {
+            self.held.remove(&old);
+        }
+        self.rows.extend(row.map(|row| (path.clone(), row)));
+        self.held.extend(row.map(|row| (row, path)));
     }
 
     /// Finds or makes the rows of `paths`.
@@ -176,7 +194,7 @@ impl Index {
             return Ok(());
         }
         let db = self.db.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        let held = serde_json::to_string(&self.held)?;
+        let held = serde_json::to_string(&Vec::from_iter(self.held.keys()))?;
         for (table, key) in [("files", "id"), ("stamps", "id"), ("facts", "id"), ("vectors", "id"), ("words", "rowid")]
         {
             db.execute(&format!("DELETE FROM {table} WHERE {key} NOT IN (SELECT value FROM json_each(?))"), [&held])?;

@@ -13,6 +13,8 @@ use super::{Facts, Index, Symbol, brief, occurrences};
 
 /// A word in more files than this adds to the score of a file, but does not make it a candidate.
 const COMMON: i64 = 5000;
+/// The most files that one query scores. Each takes about a microsecond.
+const MAX_SCORED: usize = 20_000;
 /// The words of a query that count.
 const MAX_TERMS: usize = 32;
 
@@ -25,6 +27,13 @@ pub struct Place {
     pub at: Position,
     /// The line, or the start of a long one.
     pub text: String,
+}
+
+impl Place {
+    /// The whole of the line with this `number`, from 0.
+    pub(super) fn line(path: &str, number: usize, text: &str) -> Self {
+        Self { path: path.into(), at: Position::after(number, ""), text: brief(text) }
+    }
 }
 
 impl fmt::Display for Place {
@@ -42,15 +51,15 @@ impl Index {
         let lower = name.to_lowercase();
         let patterns = [format!(" {lower} "), format!(" {lower}"), lower];
         let rank = |names: &str| patterns.iter().position(|pattern| names.contains(pattern));
-        let (mut files, mut query) = (Vec::new(), self.db.prepare_cached("SELECT id, names, path FROM files")?);
+        let (mut files, mut query) = (Vec::new(), self.db.prepare_cached("SELECT id, names FROM files")?);
         // Once enough files match one pattern, only the stricter ones are still sought.
         let (mut rows, mut sought, mut counts) = (query.query([])?, &patterns[..], [0; 3]);
         while let (Some(loosest), Some(row)) = (sought.last(), rows.next()?) {
             let names = row.get_ref(1)?.as_str()?;
             let Some(best) = names.contains(loosest).then(|| rank(names)).flatten() else { continue };
-            let (id, path) = (row.get(0)?, row.get_ref(2)?.as_str()?);
-            if self.held.contains(&id) && lies_in(scope, path) {
-                files.push((best, path.to_owned(), id));
+            let id = row.get(0)?;
+            if let Some(path) = self.path(id, scope) {
+                files.push((best, path, id));
                 counts[best] += 1;
                 if counts[best] >= limit && owner.is_none() {
                     sought = &patterns[..best];
@@ -67,25 +76,30 @@ impl Index {
                 let Some(rank) = rank(&format!(" {} ", symbol.name.to_lowercase())) else { continue };
                 let is_foreign = owner.is_some() && symbol.owner.as_deref() != owner;
                 sure += usize::from(rank == best && !is_foreign);
-                found.push(((rank, is_foreign, symbol.name != name, symbol.kind.is_echo()), path.clone(), symbol));
+                found.push(((rank, is_foreign, symbol.name != name, symbol.kind.is_echo()), path, symbol));
             }
         }
         found.sort_by_key(|(order, ..)| *order);
-        Ok(found.into_iter().take(limit).map(|(_, path, symbol)| (path, symbol)).collect())
+        Ok(found.into_iter().take(limit).map(|(_, path, symbol)| (path.into(), symbol)).collect())
     }
 
     /// Where `name` stands as a name in code, by path. It stops soon after it has `limit` places.
     pub fn references(&self, name: &str, scope: &str, limit: usize) -> Result<Vec<Place>> {
-        self.gather(&format!("\"{}\"", words(name)), scope, limit, |path, text| {
+        // The word may be only in a file's comments, which its facts tell far sooner than parsing it does.
+        let mut uses =
+            self.db.prepare_cached("SELECT 1 FROM facts WHERE id = ? AND instr(json ->> 'uses', json_quote(?))")?;
+        let files = self.having(&format!("\"{}\"", words(name)), scope)?;
+        let files = files.into_iter().filter(|(_, row)| uses.exists((row, name)).unwrap_or(true));
+        Ok(self.gather(files, limit, |path, text| {
             let lines: Vec<&str> = text.lines().collect();
             let place = |at: Position| Some(Place { path: path.into(), at, text: brief(lines.get(at.line)?) });
             occurrences(Path::new(path), text, name).into_iter().filter_map(place).collect()
-        })
+        }))
     }
 
     /// The notes that are marked TODO, FIXME, HACK or XXX. In source files, only those in comments.
     pub fn todos(&self, scope: &str, limit: usize) -> Result<Vec<Place>> {
-        self.gather("todo OR fixme OR hack OR xxx", scope, limit, |path, text| {
+        Ok(self.gather(self.having("todo OR fixme OR hack OR xxx", scope)?, limit, |path, text| {
             let marks = Vec::from_iter(re!(r"(?-u)\b(TODO|FIXME|HACK|XXX)\b").find_iter(text));
             let tree = marks.first().and_then(|_| parse(Path::new(path), text));
             let notes = marks.into_iter().filter_map(|mark| {
@@ -96,34 +110,35 @@ impl Index {
             let mut counted = (0, 0);
             let mut places = Vec::from_iter(notes.map(|start| {
                 counted = (start, counted.1 + text[counted.0..start].matches('\n').count());
-                let text = brief(text[start..].lines().next().unwrap_or_default());
-                Place { path: path.into(), at: Position::after(counted.1, ""), text }
+                Place::line(path, counted.1, text[start..].lines().next().unwrap_or_default())
             }));
             places.dedup_by_key(|place| place.at);
             places
-        })
+        }))
     }
 
-    /// The `limit` files that fit `query` best by BM25, each by the line that has most of its words.
-    pub fn search(&self, query: &str, scope: &str, limit: usize) -> Result<Vec<Place>> {
+    /// The `limit` files that fit `query` best by BM25, each by the line that has most of its words, and whether
+    /// there were too many to rank them all.
+    pub fn search(&self, query: &str, scope: &str, limit: usize) -> Result<(Vec<Place>, bool)> {
         let split = words(query);
         // The index knows words by their stems, which their first letters stand in for here.
         let stems = Vec::from_iter(split.split_whitespace().map(|word| &word[..word.ceil_char_boundary(4)]));
-        let best_line = |path: String| {
-            let text = self.text(&path).unwrap_or_default();
+        let best_line = |path: &str| {
+            let text = self.text(path).unwrap_or_default();
             let score = |line: &str| {
                 let line = words(line);
                 stems.iter().take(MAX_TERMS).filter(|stem| line.split(' ').any(|word| word.starts_with(**stem))).count()
             };
             let best = text.lines().enumerate().min_by_key(|(_, line)| std::cmp::Reverse(score(line)));
             let (number, line) = best.unwrap_or_default();
-            Place { at: Position::after(number, ""), text: brief(line), path }
+            Place::line(path, number, line)
         };
-        Ok(self.ranked(query, scope, limit)?.into_iter().map(best_line).collect())
+        let ranked = self.ranked(query, scope)?;
+        Ok((ranked.iter().copied().take(limit).map(best_line).collect(), ranked.len() == MAX_SCORED))
     }
 
-    /// The paths of the `limit` files that fit `query` best. Words in a path or a symbol's name count threefold.
-    pub(super) fn ranked(&self, query: &str, scope: &str, limit: usize) -> Result<Vec<String>> {
+    /// The paths of the files that fit `query`, best first. Words in a path or a symbol's name count threefold.
+    pub(super) fn ranked(&self, query: &str, scope: &str) -> Result<Vec<&str>> {
         let terms = Vec::from_iter(words(query).split_whitespace().take(MAX_TERMS).map(|word| format!("\"{word}\"")));
         let mut count = self.db.prepare_cached("SELECT count(*) FROM (SELECT 1 FROM words(?) LIMIT ?)")?;
         let (mut rare, mut common) = (Vec::new(), Vec::new());
@@ -143,12 +158,17 @@ impl Index {
         };
         let mut query = self.db.prepare_cached("SELECT rowid, bm25(words, 3, 1) FROM words(?)")?;
         for net in [narrow, all].iter().filter(|net| !net.is_empty()) {
-            let mut scores: Vec<(i64, f64)> =
-                query.query_map([net], |row| row.try_into())?.collect::<Result<_, _>>()?;
-            scores.sort_by(|a, b| a.1.total_cmp(&b.1));
-            let paths: Vec<String> = self.paths(scores.into_iter().map(|(id, _)| id), scope).take(limit).collect();
-            if !paths.is_empty() {
-                return Ok(paths);
+            let (mut rows, mut scores) = (query.query([net])?, Vec::<(f64, &str)>::new());
+            while scores.len() < MAX_SCORED
+                && let Some(row) = rows.next()?
+            {
+                if let Some(path) = self.path(row.get(0)?, scope) {
+                    scores.push((row.get(1)?, path));
+                }
+            }
+            if !scores.is_empty() {
+                scores.sort_by(|a, b| a.0.total_cmp(&b.0));
+                return Ok(scores.into_iter().map(|(_, path)| path).collect());
             }
         }
         Ok(Vec::new())
@@ -160,44 +180,26 @@ impl Index {
         Ok(json.map(|json| serde_json::from_str(&json)).transpose()?.unwrap_or_default())
     }
 
-    /// The files in `scope` with their rows, by path.
-    pub(super) fn within(&self, scope: &str) -> Vec<(&str, i64)> {
-        let files = self.rows.iter().filter(|(path, _)| lies_in(scope, path));
-        let mut files = Vec::from_iter(files.map(|(path, id)| (path.as_str(), *id)));
-        files.sort_unstable();
-        files
-    }
-
-    /// The paths of those of these rows that the tree holds in `scope`.
-    fn paths(&self, rows: impl Iterator<Item = i64>, scope: &str) -> impl Iterator<Item = String> {
-        let path =
-            |id| self.db.prepare_cached("SELECT path FROM files WHERE id = ?")?.query_one([id], |row| row.get(0));
-        rows.filter(|id| self.held.contains(id)).flat_map(path).filter(move |path: &String| lies_in(scope, path))
-    }
-
-    /// What `find` makes of the path and text of each file that has some `words`, until there are `limit` places.
-    fn gather(
-        &self,
-        words: &str,
-        scope: &str,
-        limit: usize,
-        find: impl Fn(&str, &str) -> Vec<Place> + Sync,
-    ) -> Result<Vec<Place>> {
+    /// The files in `scope` that have some `words`, with their rows, by path.
+    fn having(&self, words: &str, scope: &str) -> Result<Vec<(&str, i64)>> {
         let mut query = self.db.prepare_cached("SELECT rowid FROM words(?)")?;
         let rows: Vec<i64> = query.query_map([words], |row| row.get(0))?.collect::<Result<_, _>>()?;
-        let (mut paths, mut places) = (Vec::from_iter(self.paths(rows.into_iter(), scope)), Vec::new());
-        paths.sort_unstable();
-        for batch in paths.chunks(32) {
-            let texts = Vec::from_iter(batch.iter().filter_map(|path| Some((path, self.text(path)?))));
-            places.extend(in_parallel(&texts, |(path, text)| find(path, text)).into_iter().flatten());
-            if places.len() >= limit {
-                break;
-            }
-        }
-        Ok(places)
+        Ok(self.among(rows, scope))
     }
-}
 
-fn lies_in(scope: &str, path: &str) -> bool {
-    scope == "." || path.strip_prefix(scope).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    /// What `find` makes of the path and text of each of `files`, until there are `limit` places.
+    fn gather<'a>(
+        &self,
+        files: impl IntoIterator<Item = (&'a str, i64)>,
+        limit: usize,
+        find: impl Fn(&str, &str) -> Vec<Place> + Sync,
+    ) -> Vec<Place> {
+        let mut texts = files.into_iter().filter_map(|(path, _)| Some((path, self.text(path)?))).peekable();
+        let mut places = Vec::new();
+        while places.len() < limit && texts.peek().is_some() {
+            let batch = Vec::from_iter(texts.by_ref().take(32));
+            places.extend(in_parallel(&batch, |(path, text)| find(path, text)).into_iter().flatten());
+        }
+        places
+    }
 }

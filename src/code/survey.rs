@@ -122,8 +122,8 @@ impl Index {
             Vec::from_iter(used.filter(|name| !is_own(name)))
         }));
         let mut start = vec![1.0; files.len()];
-        for (place, path) in self.ranked(topic, scope, TOP)?.iter().enumerate() {
-            let file = files.binary_search_by_key(&path.as_str(), |(path, _)| path);
+        for (place, path) in self.ranked(topic, scope)?.into_iter().take(TOP).enumerate() {
+            let file = files.binary_search_by_key(&path, |(path, _)| path);
             file.into_iter().for_each(|file| start[file] += 10.0 * files.len() as f64 / (place + 1) as f64);
         }
         let (mut ranks, mut credit) = (start.clone(), vec![0.0; names.len()]);

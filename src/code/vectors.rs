@@ -5,7 +5,6 @@ use std::collections::HashSet;
 use anyhow::Result;
 use rusqlite::params;
 
-use super::lsp::Position;
 use super::{Facts, Index, Place, brief};
 
 /// A passage ends at the next line after this many bytes. The smallest models read 256 tokens.
@@ -34,9 +33,9 @@ impl Index {
     ) -> Result<(Vec<Vec<Passage>>, usize)> {
         let mut known = self.db.prepare_cached("SELECT DISTINCT id FROM vectors WHERE model = ?")?;
         let known: HashSet<i64> = known.query_map([model], |row| row.get(0))?.collect::<Result<_, _>>()?;
-        let (mut files, likely) = (self.within(scope), self.ranked(query, scope, 50)?);
+        let (mut files, likely) = (self.within(scope), self.ranked(query, scope)?);
         files.retain(|(_, row)| !known.contains(row));
-        files.sort_by_cached_key(|(path, _)| !likely.iter().any(|it| it == path));
+        files.sort_by_cached_key(|(path, _)| !likely.iter().take(50).any(|it| it == path));
         let (mut wanted, mut count, mut files) = (Vec::new(), 0, files.into_iter());
         while let Some((path, row)) = (count < limit).then(|| files.next()).flatten() {
             let passages = split(path, row, &self.text(path).unwrap_or_default(), &self.facts(row)?);
@@ -70,10 +69,7 @@ impl Index {
             }
         }
         scores.sort_by(|a, b| b.0.total_cmp(&a.0));
-        let place = |(_, path, line): (f32, &str, usize)| {
-            let text = brief(self.text(path)?.lines().nth(line)?);
-            Some(Place { path: path.into(), at: Position::after(line, ""), text })
-        };
+        let place = |(_, path, line)| Some(Place::line(path, line, self.text(path)?.lines().nth(line)?));
         Ok(scores.into_iter().filter_map(place).take(limit).collect())
     }
 }

@@ -21,6 +21,7 @@ const MAP_BYTES: usize = 6000;
 /// Passages that one search embeds, and that one request carries.
 const EMBEDDED: usize = 2000;
 const PER_REQUEST: usize = 32;
+const TOO_COMMON: &str = "\n[cut: too many files have these words to rank them all; add a rarer word or a `path`]";
 const NO_EMBEDDER: &str = "no embedding model answers; use bm25_search, or serve one and set `embedding_model`";
 
 pub(super) fn tools() -> Vec<Registered> {
@@ -204,8 +205,8 @@ struct Keywords {
 impl Tool for Keywords {
     async fn run(self, call: &mut Call<'_>) -> Result<String> {
         let (query, limit) = (filled("query", &self.query)?, bounded(self.limit, HITS));
-        let found = call.indexed(&self.path, |index, scope| index.search(query, scope, limit)).await?;
-        Ok(listing(found, limit, "No file has any of those words."))
+        let (found, cut) = call.indexed(&self.path, |index, scope| index.search(query, scope, limit)).await?;
+        Ok(listing(found, limit, "No file has any of those words.") + if cut { TOO_COMMON } else { "" })
     }
 }
 

@@ -149,6 +149,29 @@ fn the_closest_name_is_found_behind_any_number_of_looser_ones() {
 }
 
 #[test]
+fn references_are_found_behind_any_number_of_files_that_only_mention_the_name() {
+    let den = Den::folder(&[("z.py", "print(größe, name)\n")]);
+    (0..40).for_each(|n| den.write(&format!("a{n}.py"), "# größe, name\ndef größe_of(): return 'name'\n"));
+    for name in ["größe", "name"] {
+        assert_eq!(den.tool("symbol_references", json!({"name": name})).stdout, "z.py:1: print(größe, name)\n");
+    }
+}
+
+#[test]
+fn a_search_for_a_word_that_is_everywhere_says_that_it_was_cut_and_a_path_narrows_it() {
+    let den = Den::folder(&[]);
+    let guard = Guard::new(&den.root, &Safety::default(), &Dirs::under(&den.home)).unwrap();
+    let mut index = Index::open(guard, &den.home).unwrap();
+    (0..20_000).for_each(|n| index.draft(&format!("bulk/{n}"), Some("the end".into())));
+    index.draft("last/rare", Some("the needle".into()));
+    index.refresh().unwrap();
+    let search = |query, scope| index.search(query, scope, 1).map(|(found, cut)| (found[0].text.clone(), cut)).unwrap();
+    assert!(search("the", ".").1);
+    assert_eq!(search("the", "last"), ("the needle".into(), false));
+    assert_eq!(search("the needle", "."), ("the needle".into(), false));
+}
+
+#[test]
 fn analyze_presents_a_folder() {
     let den = Den::folder(&SHOP);
     let all =
