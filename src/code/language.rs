@@ -4,7 +4,7 @@ use std::path::Path;
 
 use tree_sitter::{Parser, Tree};
 
-/// A language's grammar, and which of its node kinds mean what.
+/// A language's grammar, and how it is written.
 #[derive(Debug)]
 pub struct Language {
     /// As people write it.
@@ -19,10 +19,6 @@ pub struct Language {
     pub indented: bool,
     extensions: &'static [&'static str],
     grammar: fn() -> tree_sitter::Language,
-    pub(super) functions: &'static [&'static str],
-    /// Nodes that hold methods, each with the field that names it.
-    pub(super) owners: &'static [(&'static str, &'static str)],
-    pub(super) imports: &'static [&'static str],
 }
 
 const JAVASCRIPT: Language = Language {
@@ -33,16 +29,6 @@ const JAVASCRIPT: Language = Language {
     indented: false,
     extensions: &["js", "mjs", "cjs", "jsx"],
     grammar: || tree_sitter_javascript::LANGUAGE.into(),
-    functions: &[
-        "function_declaration",
-        "generator_function_declaration",
-        "method_definition",
-        "arrow_function",
-        "function_expression",
-        "generator_function",
-    ],
-    owners: &[("class_declaration", "name"), ("abstract_class_declaration", "name"), ("class", "name")],
-    imports: &["import_statement"],
 };
 
 const TYPESCRIPT: Language = Language {
@@ -59,9 +45,6 @@ const C: Language = Language {
     keyword: "",
     extensions: &["c"],
     grammar: || tree_sitter_c::LANGUAGE.into(),
-    functions: &[],
-    owners: &[],
-    imports: &["preproc_include"],
     ..JAVASCRIPT
 };
 
@@ -82,33 +65,22 @@ static LANGUAGES: [Language; 10] = [
         indented: true,
         extensions: &["py"],
         grammar: || tree_sitter_python::LANGUAGE.into(),
-        functions: &["function_definition"],
-        owners: &[("class_definition", "name")],
-        imports: &["import_statement", "import_from_statement", "future_import_statement"],
     },
     Language {
         name: "Rust",
         fence: "rust",
-        comment: "//",
         keyword: "fn",
-        indented: false,
         extensions: &["rs"],
         grammar: || tree_sitter_rust::LANGUAGE.into(),
-        functions: &["function_item"],
-        owners: &[("impl_item", "type"), ("trait_item", "name")],
-        imports: &["use_declaration"],
+        ..C
     },
     Language {
         name: "Go",
         fence: "go",
-        comment: "//",
         keyword: "func",
-        indented: false,
         extensions: &["go"],
         grammar: || tree_sitter_go::LANGUAGE.into(),
-        functions: &["function_declaration", "method_declaration"],
-        owners: &[],
-        imports: &["package_clause", "import_declaration"],
+        ..C
     },
     JAVASCRIPT,
     TYPESCRIPT,
@@ -122,14 +94,7 @@ static LANGUAGES: [Language; 10] = [
     CPP,
     // Such a header may be in either language, and the larger grammar reads both.
     Language { name: "C", extensions: &["h"], ..CPP },
-    Language {
-        name: "Java",
-        fence: "java",
-        extensions: &["java"],
-        grammar: || tree_sitter_java::LANGUAGE.into(),
-        imports: &["import_declaration"],
-        ..C
-    },
+    Language { name: "Java", fence: "java", extensions: &["java"], grammar: || tree_sitter_java::LANGUAGE.into(), ..C },
 ];
 
 impl Language {

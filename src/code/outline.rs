@@ -6,7 +6,21 @@ use std::path::Path;
 
 use tree_sitter::Node;
 
+use super::symbols::is_import;
 use super::{Language, walk};
+
+/// The kinds of node that are functions, in any grammar.
+const FUNCTIONS: [&str; 9] = [
+    "function_definition",
+    "function_item",
+    "function_declaration",
+    "generator_function_declaration",
+    "method_declaration",
+    "method_definition",
+    "arrow_function",
+    "function_expression",
+    "generator_function",
+];
 
 /// What a file defines, in order. Every range is in bytes.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -62,8 +76,9 @@ pub fn outline(path: &Path, source: &str) -> Outline {
     let (reader, root) = (Reader { language, source }, tree.root_node());
     let items: Vec<Item> = root.named_children(&mut root.walk()).filter_map(|node| reader.item(node)).collect();
     let mut functions = Vec::new();
+    let is_function = |node: Node| !language.keyword.is_empty() && FUNCTIONS.contains(&node.kind());
     walk(root, |node| {
-        let function = language.functions.contains(&node.kind()).then(|| reader.function(node, &items)).flatten();
+        let function = is_function(node).then(|| reader.function(node, &items)).flatten();
         function.map(|function| functions.push(function)).is_none()
     });
     Outline { functions, items }
@@ -94,15 +109,12 @@ impl<'a> Reader<'a> {
         });
         let name = wrapped.take(3).find_map(|node| inner(&node));
         let first_line = self.text(node).lines().next().unwrap_or_default();
-        let import = self.language.imports.contains(&node.kind()) || first_line.contains("= require(");
-        Some(Item {
-            name: name.filter(|_| !import),
-            range: attributes.first().unwrap_or(&node).start_byte()..node.end_byte(),
-            import,
-            test: attributes
-                .iter()
-                .any(|node| ["cfg(test)]", "test]"].iter().any(|end| self.text(*node).ends_with(end))),
-        })
+        let import = is_import(node, first_line)
+            || matches!(node.kind(), "package_clause" | "import_declaration")
+            || first_line.contains("= require(");
+        let marks_test = |node: &Node| ["cfg(test)]", "test]"].iter().any(|end| self.text(*node).ends_with(end));
+        let range = attributes.first().unwrap_or(&node).start_byte()..node.end_byte();
+        Some(Item { name: name.filter(|_| !import), range, import, test: attributes.iter().any(marks_test) })
     }
 
     fn function(&self, node: Node, items: &[Item]) -> Option<Function> {
@@ -126,11 +138,8 @@ impl<'a> Reader<'a> {
         walk(node, |leaf| {
             if leaf.kind().ends_with("identifier") && Some(leaf) != own_name {
                 // Judged by the text that follows, because the arguments of a Rust macro are only tokens.
-                if self
-                    .source
-                    .get(leaf.end_byte()..)
-                    .is_some_and(|rest| rest.starts_with('(') || rest.starts_with("::<"))
-                {
+                let rest = self.source.get(leaf.end_byte()..).unwrap_or_default();
+                if rest.starts_with('(') || rest.starts_with("::<") {
                     calls.insert(self.text(leaf).to_owned());
                 }
                 names.insert(self.text(leaf).to_owned());
@@ -179,9 +188,12 @@ impl<'a> Reader<'a> {
         if let Some(receiver) = node.child_by_field_name("receiver") {
             return self.first(receiver, |kind| kind == "type_identifier");
         }
-        let name = std::iter::successors(node.parent(), Node::parent).take(4).find_map(|node| {
-            let (_, field) = self.language.owners.iter().find(|(kind, _)| *kind == node.kind())?;
-            node.child_by_field_name(field)
+        let name = std::iter::successors(node.parent(), Node::parent).take(4).find_map(|node| match node.kind() {
+            "impl_item" => node.child_by_field_name("type"),
+            "trait_item" | "class" | "class_definition" | "class_declaration" | "abstract_class_declaration" => {
+                node.child_by_field_name("name")
+            }
+            _ => None,
         })?;
         self.first(name, |kind| kind.ends_with("identifier"))
     }

@@ -162,10 +162,10 @@ fn is_name(node: Node) -> bool {
     node.child_count() == 0 && node.kind().contains("identifier")
 }
 
-fn is_import(node: Node, text: &str) -> bool {
+pub(super) fn is_import(node: Node, text: &str) -> bool {
     match node.kind() {
         "import_statement" | "import_from_statement" | "use_declaration" | "extern_crate_declaration" => true,
-        "import_spec" | "preproc_include" => true,
+        "future_import_statement" | "import_spec" | "preproc_include" => true,
         // Java's. Go's is a list of `import_spec`.
         "import_declaration" => !text.contains(['"', '(']),
         "call_expression" => text.starts_with("require(") && node.child_by_field_name("function").is_some_and(is_name),
