@@ -20,7 +20,7 @@ const FIX: &str = "foxden.fix";
 const SYMBOLS: usize = 200;
 const REFERENCES: usize = 5000;
 
-/// An error with a code of its own. Any other is a request that failed.
+/// The protocol's errors, with their codes.
 #[derive(Debug, thiserror::Error)]
 #[repr(i32)]
 enum Fault {
@@ -38,6 +38,8 @@ enum Fault {
     Cancelled = -32800,
     #[error("the file changed while the agent worked; ask again")]
     Outdated = -32801,
+    #[error("the request failed")]
+    Failed = -32803,
 }
 
 /// Serves an editor on standard input and output, and gives the exit code. `open` is given the editor's folder.
@@ -97,10 +99,9 @@ pub async fn serve(open: impl Fn(Option<&Path>) -> Result<Project>) -> Result<u8
 }
 
 fn response(id: &Value, result: Result<Value>) -> Value {
-    match result.map_err(|error| (format!("{error:#}"), error.downcast::<Fault>().map_or(-32803, |fault| fault as i32)))
-    {
+    match result.map_err(|error| (format!("{error:#}"), error.downcast().unwrap_or(Fault::Failed))) {
         Ok(result) => json!({"id": id, "result": result}),
-        Err((message, code)) => json!({"id": id, "error": {"code": code, "message": message}}),
+        Err((message, fault)) => json!({"id": id, "error": {"code": fault as i32, "message": message}}),
     }
 }
 

@@ -135,12 +135,9 @@ impl Server {
         context: &RequestContext<RoleServer>,
     ) -> Result<(String, bool)> {
         let (Swarm { task, agents }, mut launch) = (parse(args)?, Launch::new(self.project.clone()));
-        ensure!(
-            agents.is_none_or(|count| (1..=MAX_AGENTS).contains(&count)),
-            "`agents` must be from 1 to {MAX_AGENTS}"
-        );
         let settings = &mut launch.project.config.swarm;
         settings.agents = agents.unwrap_or(settings.agents);
+        ensure!((1..=MAX_AGENTS).contains(&settings.agents), "`agents` must be from 1 to {MAX_AGENTS}");
         (launch.pool, launch.servers) = (Some(desk.commons().pool.clone()), Some(desk.commons().servers.clone()));
         let mut run = launch.start(Shape::Swarm, &task).await?;
         let (mut narrator, mut ended) = (Narrator::new(Output::default()), Default::default());

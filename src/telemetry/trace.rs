@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use opentelemetry::trace::{SpanContext, SpanId, SpanKind, Status, TraceFlags, TraceId};
-use opentelemetry::{InstrumentationScope, KeyValue, Value};
+use opentelemetry::{InstrumentationScope, KeyValue, StringValue, Value};
 use opentelemetry_sdk::trace::SpanData;
 use serde_json::json;
 use tokio::sync::mpsc;
@@ -147,11 +147,8 @@ impl Tracer {
             Finish::Stop => "tool_call",
             Finish::Length | Finish::Repeating => "length",
         };
-        set(
-            span,
-            "gen_ai.response.finish_reasons",
-            Value::Array(vec![opentelemetry::StringValue::from(reason)].into()),
-        );
+        let reasons = vec![StringValue::from(reason)];
+        set(span, "gen_ai.response.finish_reasons", Value::Array(reasons.into()));
         let parts = || json!([{"type": "text", "content": reply.text}]);
         let messages = || json!([{"role": "assistant", "parts": parts(), "finish_reason": reason}]);
         self.quote(span, "gen_ai.output.messages", messages);

@@ -1,6 +1,5 @@
 //! Finding one's way in code: the tools on the index.
 
-use std::fmt::Display;
 use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result, ensure};
@@ -8,9 +7,12 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Call, Class, Registered, Tool, files, text::Document};
+use super::listing::at_most;
+use super::text::Document;
+use super::{Call, Class, Registered, Tool, files};
 use crate::code::{Facts, Index, Language, Symbol};
 use crate::protocol::Shape;
+use crate::safety::SafePath;
 use crate::supervise::blocking;
 
 const HITS: usize = 10;
@@ -66,12 +68,47 @@ impl Call<'_> {
     }
 }
 
-/// At most `limit` rows, one to a line, or else `none`.
-pub(super) fn listing(rows: impl IntoIterator<Item: Display>, limit: usize, none: &str) -> String {
-    let mut rows = rows.into_iter();
-    let mut lines = Vec::from_iter(rows.by_ref().take(limit).map(|row| row.to_string()));
-    lines.extend(rows.next().map(|_| format!("[cut: there are more than {limit}]")));
-    if lines.is_empty() { none.into() } else { lines.join("\n") }
+/// A text file that a tool has read.
+pub(super) struct Source {
+    pub path: SafePath,
+    pub bytes: Vec<u8>,
+    pub document: Document,
+}
+
+impl Source {
+    pub fn read(path: SafePath) -> Result<Self> {
+        let bytes = files::load(&path)?.with_context(|| format!("{} does not exist", path.relative()))?;
+        Ok(Self { path, document: Document::decode(bytes.clone())?, bytes })
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct File {
+    #[serde(alias = "file", alias = "file_path")]
+    path: String,
+}
+
+impl File {
+    pub async fn read(&self, call: &Call<'_>) -> Result<Source> {
+        Source::read(call.readable(&self.path).await?)
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct ByName {
+    #[serde(alias = "query", alias = "symbol")]
+    name: String,
+    path: Option<String>,
+    #[serde(alias = "max_results")]
+    limit: Option<usize>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct ByQuery {
+    query: String,
+    path: Option<String>,
+    #[serde(alias = "max_results", alias = "top_k")]
+    limit: Option<usize>,
 }
 
 fn bounded(limit: Option<usize>, usual: usize) -> usize {
@@ -85,64 +122,48 @@ fn filled<'a>(field: &str, text: &'a str) -> Result<&'a str> {
 
 /// Outline the structure of a source file: list its classes, functions and methods with their lines
 #[derive(Deserialize, JsonSchema)]
-struct Outline {
-    #[serde(alias = "file", alias = "file_path")]
-    path: String,
-}
+struct Outline(File);
 
 impl Tool for Outline {
     async fn run(self, call: &mut Call<'_>) -> Result<String> {
-        let path = call.readable(&self.path).await?;
-        let bytes = files::load(&path)?.with_context(|| format!("{} does not exist", self.path))?;
+        let Source { path, document, .. } = self.0.read(call).await?;
         Language::of(path.absolute())
             .context("only Rust, Python, JavaScript, TypeScript, Go, Java, C and C++ have outlines; use file_read")?;
-        let facts = blocking(|| Document::decode(bytes).map(|document| Facts::of(path.absolute(), document.text())))?;
+        let facts = blocking(|| Facts::of(path.absolute(), document.text()));
         let rows = facts.symbols.iter().filter(|symbol| !symbol.kind.is_detail()).map(|symbol| {
             let Symbol { lines: [first, last], depth, signature, .. } = symbol;
             format!("{}{}-{}: {signature}", "  ".repeat(*depth.min(&8)), first + 1, last + 1)
         });
-        Ok(listing(rows, MAX_LIMIT, "It defines nothing."))
+        Ok(at_most(rows, MAX_LIMIT, "It defines nothing."))
     }
 }
 
 /// Find where a function, class, type or other symbol is defined, by its name or a part of it
 #[derive(Deserialize, JsonSchema)]
-struct Symbols {
-    #[serde(alias = "query", alias = "symbol")]
-    name: String,
-    path: Option<String>,
-    #[serde(alias = "max_results")]
-    limit: Option<usize>,
-}
+struct Symbols(ByName);
 
 impl Tool for Symbols {
     async fn run(self, call: &mut Call<'_>) -> Result<String> {
-        let (name, limit) = (filled("name", &self.name)?, bounded(self.limit, SYMBOLS));
-        let found = call.indexed(&self.path, |index, scope| index.symbols(name, scope, limit + 1)).await?;
+        let (name, limit) = (filled("name", &self.0.name)?, bounded(self.0.limit, SYMBOLS));
+        let found = call.indexed(&self.0.path, |index, scope| index.symbols(name, scope, limit + 1)).await?;
         let rows = found.iter().map(|(path, symbol)| {
             let kind = format!("{:?}", symbol.kind).to_lowercase();
             format!("{path}:{}: {kind} {}: {}", symbol.at.line + 1, symbol.title(), symbol.signature)
         });
-        Ok(listing(rows, limit, "No symbol has that name; try bm25_search or grep_search."))
+        Ok(at_most(rows, limit, "No symbol has that name; try bm25_search or grep_search."))
     }
 }
 
 /// Find all references to a name: who calls a function, where a symbol is used
 #[derive(Deserialize, JsonSchema)]
-struct References {
-    #[serde(alias = "query", alias = "symbol")]
-    name: String,
-    path: Option<String>,
-    #[serde(alias = "max_results")]
-    limit: Option<usize>,
-}
+struct References(ByName);
 
 impl Tool for References {
     async fn run(self, call: &mut Call<'_>) -> Result<String> {
-        let name = self.name.trim().trim_end_matches("()").rsplit(['.', ':']).next().unwrap_or_default();
-        let (name, limit) = (filled("name", name)?, bounded(self.limit, PLACES));
-        let found = call.indexed(&self.path, |index, scope| index.references(name, scope, limit + 1)).await?;
-        let text = listing(found, limit, "No code uses that name.");
+        let name = self.0.name.trim().trim_end_matches("()").rsplit(['.', ':']).next().unwrap_or_default();
+        let (name, limit) = (filled("name", name)?, bounded(self.0.limit, PLACES));
+        let found = call.indexed(&self.0.path, |index, scope| index.references(name, scope, limit + 1)).await?;
+        let text = at_most(found, limit, "No code uses that name.");
         let mut lines = Vec::from_iter(text.lines());
         lines.dedup();
         Ok(lines.join("\n"))
@@ -173,7 +194,7 @@ struct Todos {
 impl Tool for Todos {
     async fn run(self, call: &mut Call<'_>) -> Result<String> {
         let limit = bounded(self.limit, PLACES);
-        Ok(listing(call.indexed(&self.path, |index, scope| index.todos(scope, limit + 1)).await?, limit, "No TODOs."))
+        Ok(at_most(call.indexed(&self.path, |index, scope| index.todos(scope, limit + 1)).await?, limit, "No TODOs."))
     }
 }
 
@@ -195,33 +216,24 @@ impl Tool for Map {
 
 /// Search the code by keywords, for the most relevant files ranked by BM25
 #[derive(Deserialize, JsonSchema)]
-struct Keywords {
-    query: String,
-    path: Option<String>,
-    #[serde(alias = "max_results", alias = "top_k")]
-    limit: Option<usize>,
-}
+struct Keywords(ByQuery);
 
 impl Tool for Keywords {
     async fn run(self, call: &mut Call<'_>) -> Result<String> {
-        let (query, limit) = (filled("query", &self.query)?, bounded(self.limit, HITS));
-        let (found, cut) = call.indexed(&self.path, |index, scope| index.search(query, scope, limit)).await?;
-        Ok(listing(found, limit, "No file has any of those words.") + if cut { TOO_COMMON } else { "" })
+        let (query, limit) = (filled("query", &self.0.query)?, bounded(self.0.limit, HITS));
+        let (found, cut) = call.indexed(&self.0.path, |index, scope| index.search(query, scope, limit)).await?;
+        Ok(at_most(found, limit, "No file has any of those words.") + if cut { TOO_COMMON } else { "" })
     }
 }
 
 /// Search the code by meaning, with embeddings: find similar code or a concept described in natural language
 #[derive(Deserialize, JsonSchema)]
-struct Meaning {
-    query: String,
-    path: Option<String>,
-    #[serde(alias = "max_results", alias = "top_k")]
-    limit: Option<usize>,
-}
+struct Meaning(ByQuery);
 
 impl Tool for Meaning {
     async fn run(self, call: &mut Call<'_>) -> Result<String> {
-        let (query, limit, commons) = (filled("query", &self.query)?, bounded(self.limit, HITS), &call.gate.commons);
+        let (query, limit, commons) =
+            (filled("query", &self.0.query)?, bounded(self.0.limit, HITS), &call.gate.commons);
         let backend = commons.pool.ready().await?;
         // A provider would bill for all of the tree, so there the model must be named. Ollama would embed with a chat
         // model, slowly and badly; other servers refuse that, or were started to embed with their one model.
@@ -230,7 +242,7 @@ impl Tool for Meaning {
         let model = &model.context(NO_EMBEDDER)?;
         let wanted = embed(call, model, &[query]).await.context(NO_EMBEDDER)?;
         let (files, left) =
-            call.indexed(&self.path, |index, scope| index.unembedded(model, query, scope, EMBEDDED)).await?;
+            call.indexed(&self.0.path, |index, scope| index.unembedded(model, query, scope, EMBEDDED)).await?;
         let (mut files, mut passages) = (files.into_iter().peekable(), Vec::new());
         while let Some(file) = files.next() {
             passages.extend(file);
@@ -239,9 +251,9 @@ impl Tool for Meaning {
                 call.indexed(&None, |index, _| index.embedded(model, &std::mem::take(&mut passages), &vectors)).await?;
             }
         }
-        let found = call.indexed(&self.path, |index, scope| index.nearest(model, &wanted[0], scope, limit)).await?;
+        let found = call.indexed(&self.0.path, |index, scope| index.nearest(model, &wanted[0], scope, limit)).await?;
         let rest = format!("\n[{left} files are not embedded yet; search again for more, or give a `path`]");
-        Ok(listing(found, limit, "No text files.") + if left > 0 { &rest } else { "" })
+        Ok(at_most(found, limit, "No text files.") + if left > 0 { &rest } else { "" })
     }
 }
 

@@ -11,9 +11,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::keys::Key;
-use super::registry::required;
-use super::{Call, Class, Registered, Tool, visual};
-use crate::protocol::Effect;
+use super::registry::{plain, required};
+use super::{Call, Class, Registered, Tool, listing, visual};
 
 const PATIENCE: Duration = Duration::from_secs(120);
 
@@ -26,10 +25,8 @@ pub(super) fn tools() -> Vec<Registered> {
     ]
 }
 
-/// Gets consent, and journals the call so that a resumed run does not click twice.
 async fn consent(call: &mut Call<'_>, action: &str) -> Result<()> {
-    call.reach(action, &Value::from(call.order.call.arguments.clone()).to_string(), action).await?;
-    call.begin(Effect::Command, false).await
+    call.venture(action, &Value::from(call.order.call.arguments.clone()).to_string(), action, false).await
 }
 
 async fn run<'a>(program: &str, package: &str, args: impl IntoIterator<Item = &'a str>) -> Result<Vec<u8>> {
@@ -213,8 +210,8 @@ impl Tool for Window {
             }
             done?;
         }
-        let rows: Vec<_> = windows().await?.iter().map(|(id, title, place)| format!("{id} {place} {title}")).collect();
-        Ok(if rows.is_empty() { "No window is open.".into() } else { rows.join("\n") })
+        let rows = windows().await?.into_iter().map(|(id, title, place)| format!("{id} {place} {title}"));
+        Ok(listing::all(rows, "No window is open."))
     }
 }
 
@@ -234,7 +231,7 @@ async fn windows() -> Result<Vec<(u32, String, String)>> {
 
 /// The one window that an id or a title means.
 async fn find(window: &Value) -> Result<u32> {
-    let wanted = window.as_str().map_or_else(|| window.to_string(), str::to_lowercase);
+    let wanted = plain(window).to_lowercase();
     let mut windows = windows().await?;
     let exact = |(id, title, _): &(u32, String, _)| id.to_string() == wanted || title.to_lowercase() == wanted;
     let any_exact = windows.iter().any(exact);

@@ -7,9 +7,9 @@ use anyhow::Result;
 use rusqlite::Connection;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::{Call, Listing, Registered, Registry, Tool};
+use super::{Call, Listing, Registered, Registry, Tool, listing};
 use crate::protocol::ToolSpec;
 
 /// Words that say nothing of what a tool does.
@@ -53,9 +53,7 @@ pub struct Search {
 impl Tool for Search {
     async fn run(self, call: &mut Call<'_>) -> Result<String> {
         let found = call.gate.commons.tools.search(&self.query, |tool| call.gate.permit.allows(tool))?;
-        let rows = found.iter().map(|tool| serde_json::to_string(&tool.spec));
-        let rows = rows.collect::<Result<Vec<_>, _>>()?;
-        Ok(if rows.is_empty() { "No other tool does that; try shell_exec.".into() } else { rows.join("\n") })
+        Ok(listing::all(found.iter().map(|tool| json!(tool.spec)), "No other tool does that; try shell_exec."))
     }
 }
 

@@ -9,6 +9,7 @@ use ignore::{DirEntry, WalkBuilder};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::listing::fitting;
 use super::{Call, Class, Registered, Tool};
 use crate::protocol::Effect;
 use crate::safety::{Guard, SafePath};
@@ -94,13 +95,6 @@ fn visible(guard: &Guard, start: &SafePath, depth: Option<usize>) -> impl Iterat
     let entries = guard.walk(start.absolute(), |_, _| true).max_depth(depth).sort_by_file_name(Ord::cmp).build();
     let is_shown = |entry: &DirEntry| entry.file_type().is_some_and(|kind| kind.is_dir()) || guard.allows(entry.path());
     entries.flatten().skip(1).filter(is_shown)
-}
-
-/// As many of `rows` as fit in `room` bytes, a line each, and whether that is all of them.
-fn fitting(mut rows: impl Iterator<Item = String>, room: usize) -> (String, bool) {
-    let mut text = String::new();
-    let whole = rows.all(|row| (text.len() + row.len() < room).then(|| text += &(row + "\n")).is_some());
-    (text, whole)
 }
 
 /// Move or rename a file or folder. Nothing is overwritten

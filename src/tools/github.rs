@@ -12,10 +12,12 @@ use url::Url;
 
 use super::{Call, Class, Registered, Tool};
 use crate::config::variable;
+use crate::llm::client_for;
 use crate::protocol::{Effect, clip};
 
 /// The most items that are read of one list.
 const MAX_ITEMS: usize = 3_000;
+const REVIEW: &str = "Review by {user/login}: {state}\n{body}";
 const COMMENT: &str = "{user/login} on {created_at}:\n{body}";
 
 pub(super) fn tools() -> Vec<Registered> {
@@ -77,13 +79,9 @@ impl<const PULL: bool> Tool for View<PULL> {
         let mut parts = vec![fill("#{number} [{state}] {title} ({user/login}) {labels}\n{html_url}\n{body}", &item)];
         if PULL {
             let files = hub.rows(&format!("pulls/{number}/files"), "{filename} (+{additions} -{deletions})").await?;
-            parts.push(
-                fill("{head/ref} into {base/ref}. Inline comments: {review_comments}\n", &item)
-                    + "\n"
-                    + &files.join("\n"),
-            );
-            parts
-                .extend(hub.rows(&format!("pulls/{number}/reviews"), "Review by {user/login}: {state}\n{body}").await?);
+            let branches = fill("{head/ref} into {base/ref}. Inline comments: {review_comments}", &item);
+            parts.push(format!("{branches}\n{}", files.join("\n")));
+            parts.extend(hub.rows(&format!("pulls/{number}/reviews"), REVIEW).await?);
         }
         parts.extend(hub.rows(&format!("issues/{number}/comments"), COMMENT).await?);
         Ok(page(&parts, self.skip, usize::MAX, call.room(), "\n\n"))
@@ -234,11 +232,8 @@ impl Hub {
             Url::parse(&format!("{}/repos/{repo}", api.trim_end_matches('/'))).context("GITHUB_API_URL is no URL")?;
         let action = format!("{action} in {repo} at {}", url.host_str().unwrap_or_default());
         call.reach(&action, detail, &action).await?;
-        let mut client = crate::llm::http_client().timeout(Duration::from_secs(60));
-        if matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) {
-            client = client.no_proxy();
-        }
-        Ok(Self { client: client.build()?, url, token: set("GITHUB_TOKEN").or(set("GH_TOKEN")) })
+        let client = client_for(&url).timeout(Duration::from_secs(60)).build()?;
+        Ok(Self { client, url, token: set("GITHUB_TOKEN").or(set("GH_TOKEN")) })
     }
 
     fn route(&self, route: &str) -> Result<Url> {

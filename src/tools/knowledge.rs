@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Call, Class, Registered, Tool};
+use super::{Call, Class, Registered, Tool, listing};
 use crate::config::Mode;
 use crate::journal::MemoryKind;
 use crate::supervise::blocking;
@@ -52,8 +52,7 @@ struct Query {
 impl Tool for Query {
     async fn run(self, call: &mut Call<'_>) -> Result<String> {
         let found = blocking(|| call.gate.commons.memory.recall(&self.query, call.room()))?;
-        let rows: Vec<String> = found.iter().map(ToString::to_string).collect();
-        Ok(if rows.is_empty() { "Nothing is remembered about that.".into() } else { rows.join("\n") })
+        Ok(listing::all(found, "Nothing is remembered about that."))
     }
 }
 

@@ -21,6 +21,7 @@ mod github;
 mod hooks;
 mod keys;
 mod knowledge;
+mod listing;
 mod lsp;
 pub mod mcp;
 mod presets;
@@ -37,6 +38,7 @@ pub mod text;
 mod toolbox;
 mod tree;
 mod turn;
+mod venture;
 mod visual;
 mod web;
 

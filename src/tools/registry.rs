@@ -156,6 +156,11 @@ pub(super) fn required<T>(argument: Option<T>, name: &str) -> Result<T> {
     argument.with_context(|| format!("bad arguments: missing field `{name}`"))
 }
 
+/// A string as it is, and any other value as JSON. Models give a number where text is wanted, and an object too.
+pub(super) fn plain(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), String::from)
+}
+
 /// Drops from a schema what costs tokens in every request and tells a model nothing.
 fn tighten(schema: &mut schemars::Schema) {
     let Some(schema) = schema.as_object_mut() else { return };

@@ -13,7 +13,7 @@ use regex::Regex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Call, Tool};
+use super::{Call, Tool, listing};
 use crate::safety::SafePath;
 use crate::supervise::blocking;
 
@@ -86,7 +86,7 @@ impl Tool for Grep {
         if let Some(first) = failures.iter().min() {
             rows.push(format!("[{} not searched in full, such as {first}]", failures.len()));
         }
-        Ok(if rows.is_empty() { "No matches.".into() } else { rows.join("\n") })
+        Ok(listing::all(rows, "No matches."))
     }
 }
 

@@ -93,23 +93,24 @@ impl Session {
                 Ok(()) => self.turn = responder,
                 Err(error) => respond(responder, Err(error)),
             },
-            _ => {
-                if let Some(run) = self.conversation.run() {
-                    let (mut replay, past) = (Translator::default(), self.conversation.past());
-                    past.iter()
-                        .flat_map(|entry| replay.replay(&entry.event, run.commons()))
-                        .for_each(|it| self.editor.show(it));
-                }
-                respond(
-                    responder,
-                    Ok(json!({"sessionId": self.editor.session, "modes": modes(self.conversation.choices().mode)})),
-                );
-                self.editor.show(json!({"sessionUpdate": "available_commands_update", "availableCommands": [
-                    {"name": "swarm", "description": "Give a task to a swarm of agents", "input": {"hint": "the task"}},
-                    {"name": "compact", "description": "Make the conversation shorter"},
-                ]}));
+            _ => self.greet(responder),
+        }
+    }
+
+    /// Answers the request that opened the session, after showing what it already holds.
+    fn greet(&self, responder: Option<Responder>) {
+        if let Some(run) = self.conversation.run() {
+            let mut translator = Translator::default();
+            for entry in self.conversation.past() {
+                translator.replay(&entry.event, run.commons()).into_iter().for_each(|update| self.editor.show(update));
             }
         }
+        let modes = modes(self.conversation.choices().mode);
+        respond(responder, Ok(json!({"sessionId": self.editor.session, "modes": modes})));
+        self.editor.show(json!({"sessionUpdate": "available_commands_update", "availableCommands": [
+            {"name": "swarm", "description": "Give a task to a swarm of agents", "input": {"hint": "the task"}},
+            {"name": "compact", "description": "Make the conversation shorter"},
+        ]}));
     }
 
     fn set_mode(&mut self, id: &Value) -> Result<Value> {

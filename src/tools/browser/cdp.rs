@@ -16,8 +16,10 @@ use tokio_util::codec::{AnyDelimiterCodec, FramedRead};
 use tokio_util::sync::CancellationToken;
 use url::Url;
 
+use crate::llm::string;
 use crate::protocol::clip;
 use crate::safety::{Access, Guard};
+use crate::tools::registry::plain;
 
 /// How long the browser gets to answer.
 pub const PATIENCE: Duration = Duration::from_secs(90);
@@ -99,7 +101,7 @@ impl Cdp {
 
     async fn on_event(&self, event: &Value) -> Result<()> {
         let (session, params) = (event.get("sessionId"), &event["params"]);
-        match event["method"].as_str().unwrap_or_default() {
+        match string(&event["method"]) {
             // A new tab waits to be set up, so that not even a popup can open a dialog that nobody sees.
             "Target.attachedToTarget" => {
                 for (method, arguments) in [
@@ -125,7 +127,7 @@ impl Cdp {
                 self.post(session, "Page.handleJavaScriptDialog", json!({"accept": true})).await?;
             }
             "Fetch.requestPaused" => {
-                let allowed = self.may_read(params["request"]["url"].as_str().unwrap_or_default());
+                let allowed = self.may_read(string(&params["request"]["url"]));
                 let allowed = allowed.inspect_err(|error| self.note(format!("refused: {error:#}"))).is_ok();
                 let method = if allowed { "Fetch.continueRequest" } else { "Fetch.failRequest" };
                 self.post(session, method, json!({"requestId": params["requestId"], "errorReason": "AccessDenied"}))
@@ -153,8 +155,7 @@ pub fn viewport(width: u16, height: u16) -> (&'static str, Value) {
 
 /// A JavaScript value as text.
 pub fn shown(object: &Value) -> String {
-    let value = object.get("value").or(object.get("description")).unwrap_or(&object["type"]);
-    value.as_str().map_or_else(|| value.to_string(), String::from)
+    plain(object.get("value").or(object.get("description")).unwrap_or(&object["type"]))
 }
 
 /// An exception's message, and the first place in its stack.

@@ -16,7 +16,6 @@ use super::cdp::{Cdp, PATIENCE};
 use crate::safety::Job;
 use crate::supervise::blocking;
 use crate::tools::Call;
-use crate::tools::site::UNSANDBOXED;
 use crate::tools::web::door::{Door, Place};
 
 const PROGRAMS: [&str; 5] = [
@@ -50,9 +49,7 @@ impl Chromium {
             None => PROGRAMS.iter().find_map(|name| which::which_global(name).ok()),
         };
         let program = program.context("no browser was found; install Chromium, or give its path as `web.browser`")?;
-        if let Some(gaps) = commons.gaps() {
-            call.gate.ask(&format!("start a browser in an incomplete sandbox ({gaps})"), "", None, UNSANDBOXED).await?;
-        }
+        call.accept_gaps("start a browser", "").await?;
         // Not the loopback of the agent's commands, which could use the proxy.
         let (loopback, address) = (blocking(|| site.sandbox.loopback())?, SocketAddr::from((Ipv4Addr::LOCALHOST, 0)));
         let socket = loopback.socket(address).unwrap_or_else(TcpSocket::new_v4)?;

@@ -22,6 +22,7 @@ use super::registry::required;
 use super::web::door::{self, Door, Place};
 use super::{Call, Class, Registered, Tool, visual};
 use crate::config::Mode;
+use crate::llm::{items, string};
 use crate::protocol::Effect;
 
 const MAX_TABS: usize = 32;
@@ -158,8 +159,7 @@ impl Browser {
     async fn survey(&mut self) -> Result<Vec<String>> {
         let Chromium { cdp, context, .. } = &self.chromium;
         let targets = cdp.call(None, "Target.getTargets", json!({"filter": [{"type": "page"}]})).await?;
-        let pages = targets["targetInfos"].as_array().into_iter().flatten();
-        let pages: Vec<_> = pages.filter(|page| page["browserContextId"] == *context).collect();
+        let pages = Vec::from_iter(items(&targets["targetInfos"]).filter(|page| page["browserContextId"] == *context));
         for page in &pages {
             if self.tabs.iter().all(|tab| tab.id != page["targetId"]) {
                 self.tabs.extend(Tab::of(cdp, &page["targetId"]));
@@ -172,7 +172,7 @@ impl Browser {
         }
         let row = |(index, page): (usize, &&Value)| {
             let mark = if page["targetId"] == self.current { " (current)" } else { "" };
-            format!("{index}{mark}: {} {}", page["title"], page["url"].as_str().unwrap_or_default())
+            format!("{index}{mark}: {} {}", page["title"], string(&page["url"]))
         };
         Ok(self.tabs.iter().filter_map(page).enumerate().map(row).collect())
     }
@@ -278,7 +278,7 @@ impl Control {
     }
 
     async fn save(&self, call: &mut Call<'_>, kind: &str, capture: Value) -> Result<String> {
-        let bytes = BASE64_STANDARD.decode(capture["data"].as_str().unwrap_or_default())?;
+        let bytes = BASE64_STANDARD.decode(string(&capture["data"]))?;
         visual::save(call, self.path.as_deref(), kind, &bytes).await
     }
 }

@@ -14,13 +14,12 @@ use serde_json::{Value, json};
 use server::{Program, Question, Slot};
 use tokio::sync::Mutex;
 
-use super::code::listing;
-use super::site::UNSANDBOXED;
-use super::text::Document;
-use super::{Call, Change, Class, Registered, Tool, files};
+use super::code::{File, Source};
+use super::listing::{self, at_most};
+use super::{Call, Change, Class, Registered, Tool};
 use crate::code::lsp::{self, Edit, Position};
 use crate::code::{brief, occurrences};
-use crate::safety::SafePath;
+use crate::llm::string;
 use crate::supervise::blocking;
 
 const ROWS: usize = 200;
@@ -38,19 +37,7 @@ pub(super) fn tools() -> Vec<Registered> {
     ]
 }
 
-/// A file that a tool has read.
-struct Source {
-    path: SafePath,
-    bytes: Vec<u8>,
-    document: Document,
-}
-
 impl Source {
-    fn read(path: SafePath) -> Result<Self> {
-        let bytes = files::load(&path)?.with_context(|| format!("{} does not exist", path.relative()))?;
-        Ok(Self { path, document: Document::decode(bytes.clone())?, bytes })
-    }
-
     /// `path:line:column` as people count them, and that line.
     fn locate(&self, at: Position) -> (String, &str) {
         let line = self.document.text().lines().nth(at.line).unwrap_or_default();
@@ -66,14 +53,8 @@ impl Source {
         )?;
         ensure!(!path.starts_with('/'), "{path} is outside the project, which is all that a language server is given");
         let slots = call.kept::<DashMap<&'static str, Arc<Mutex<Slot>>>>();
-        if let Some(gaps) = gate.commons.gaps().filter(|_| !slots.contains_key(program.name)) {
-            gate.ask(
-                &format!("run a language server in an incomplete sandbox ({gaps})"),
-                program.name,
-                None,
-                UNSANDBOXED,
-            )
-            .await?;
+        if !slots.contains_key(program.name) {
+            call.accept_gaps("run a language server", program.name).await?;
         }
         let slot = slots.entry(program.name).or_default().clone();
         let question = Question { method: &format!("textDocument/{method}"), path, params, everywhere };
@@ -150,14 +131,13 @@ async fn locations(call: &Call<'_>, answer: &Value, none: &str) -> Result<String
     for (path, mut places) in files.into_iter().filter(|(path, _)| !guard.denies(path.as_ref())).take(ROWS + 1) {
         let source = call.readable(&path).await.and_then(Source::read);
         places.sort();
-        rows.extend(places.into_iter().take(ROWS + 1).map(
-            |at| match source.as_ref().map(|source| source.locate(at)) {
-                Ok((place, line)) => format!("{place}: {}", brief(line)),
-                Err(_) => format!("{path}:{}", at.line.saturating_add(1)),
-            },
-        ));
+        let row = |at| match source.as_ref().map(|source| source.locate(at)) {
+            Ok((place, line)) => format!("{place}: {}", brief(line)),
+            Err(_) => format!("{path}:{}", at.line.saturating_add(1)),
+        };
+        rows.extend(places.into_iter().take(ROWS + 1).map(row));
     }
-    Ok(listing(rows, ROWS, none))
+    Ok(at_most(rows, ROWS, none))
 }
 
 /// Go to the definition of the symbol at a place in a file, with a language server
@@ -189,16 +169,13 @@ impl Tool for Hover {
     async fn run(self, call: &mut Call<'_>) -> Result<String> {
         let (answer, _) = self.0.ask(call, "hover", json!({})).await?;
         let parts = items(&answer["contents"]).iter().filter_map(|part| part.as_str().or(part["value"].as_str()));
-        Ok(listing(parts.map(str::trim).filter(|part| !part.is_empty()), ROWS, "Nothing is known there."))
+        Ok(at_most(parts.map(str::trim).filter(|part| !part.is_empty()), ROWS, "Nothing is known there."))
     }
 }
 
 /// List the symbols in a document, with a language server
 #[derive(Deserialize, JsonSchema)]
-struct Symbols {
-    #[serde(alias = "file", alias = "file_path")]
-    path: String,
-}
+struct Symbols(File);
 
 /// The protocol's kinds of symbol, from 1.
 const KINDS: &str = "file module namespace package class method property field constructor enum interface function \
@@ -206,44 +183,40 @@ const KINDS: &str = "file module namespace package class method property field c
 
 impl Tool for Symbols {
     async fn run(self, call: &mut Call<'_>) -> Result<String> {
-        let answer =
-            Source::read(call.readable(&self.path).await?)?.ask(call, "documentSymbol", json!({}), None).await?;
+        let answer = self.0.read(call).await?.ask(call, "documentSymbol", json!({}), None).await?;
         let (mut rows, mut unseen) = (Vec::new(), Vec::from_iter(items(&answer).iter().map(|symbol| (symbol, 0))));
         while let Some((symbol, depth)) = unseen.pop() {
             let kind =
                 KINDS.split(' ').zip(1..).find(|(_, number)| symbol["kind"] == *number).map_or("", |(kind, _)| kind);
             let at = start(symbol.get("selectionRange").unwrap_or(&symbol["location"]["range"]))?;
-            let name = symbol["name"].as_str().unwrap_or_default();
+            let name = string(&symbol["name"]);
             rows.push((at, format!("{}{}: {kind} {name}", "  ".repeat(depth), at.line.saturating_add(1))));
             // What a function holds is its variables.
             let children = items(&symbol["children"]).iter().filter(|_| !matches!(kind, "function" | "method"));
             unseen.extend(children.map(|child| (child, depth + 1)));
         }
         rows.sort();
-        Ok(listing(rows.into_iter().map(|(_, row)| row), usize::MAX, "No symbols."))
+        Ok(listing::all(rows.into_iter().map(|(_, row)| row), "No symbols."))
     }
 }
 
 /// Show the diagnostics of a file: type errors, warnings and other problems, with a language server
 #[derive(Deserialize, JsonSchema)]
-struct Diagnostics {
-    #[serde(alias = "file", alias = "file_path")]
-    path: String,
-}
+struct Diagnostics(File);
 
 impl Tool for Diagnostics {
     async fn run(self, call: &mut Call<'_>) -> Result<String> {
-        let (source, mut rows) = (Source::read(call.readable(&self.path).await?)?, Vec::new());
+        let (source, mut rows) = (self.0.read(call).await?, Vec::new());
         for item in items(&source.ask(call, "diagnostic", json!({}), None).await?["items"]) {
             let (severity, at) = (item["severity"].as_u64().unwrap_or(1), start(&item["range"])?);
             let Some((label, _)) = ["error", "warning", "note"].iter().zip(1..).find(|(_, it)| *it == severity) else {
                 continue;
             };
-            let message = Vec::from_iter(item["message"].as_str().unwrap_or_default().split_whitespace()).join(" ");
+            let message = Vec::from_iter(string(&item["message"]).split_whitespace()).join(" ");
             rows.push((severity, at, format!("{}: {label}: {message}", source.locate(at).0)));
         }
         rows.sort();
-        Ok(listing(rows.into_iter().map(|(.., row)| row), ROWS, "The language server reports no problems."))
+        Ok(at_most(rows.into_iter().map(|(.., row)| row), ROWS, "The language server reports no problems."))
     }
 }
 
@@ -284,7 +257,7 @@ impl Tool for Rename {
         // A server passes over code that it cannot resolve, and says nothing of it.
         let left =
             call.indexed(&None, |index, all| index.references(&old_name, all, LEFT + 1)).await.unwrap_or_default();
-        rows.extend((!left.is_empty()).then(|| format!("Still called {old_name}:\n{}", listing(left, LEFT, ""))));
+        rows.extend((!left.is_empty()).then(|| format!("Still called {old_name}:\n{}", at_most(left, LEFT, ""))));
         Ok(rows.join("\n"))
     }
 }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::code::lsp::{self, Peer};
-use crate::code::{Change, Files, Language};
+use crate::code::{Files, Language};
 use crate::safety::{Job, Output};
 use crate::supervise::{Budget, blocking};
 use crate::tools::Site;
@@ -258,8 +258,8 @@ impl Server {
     async fn catch_up(&mut self, path: &str, name: Option<&str>) -> Result<()> {
         let changes = blocking(|| self.files.changes());
         if !changes.is_empty() {
-            let event = |(path, change): &(String, Change)| json!({"uri": lsp::uri(&self.root.join(path)), "type": *change as u8});
-            let events = Vec::from_iter(changes.iter().map(event));
+            let uri = |path| lsp::uri(&self.root.join(path));
+            let events = Vec::from_iter(changes.iter().map(|(path, it)| json!({"uri": uri(path), "type": *it as u8})));
             self.notify("workspace/didChangeWatchedFiles", json!({"changes": events})).await?;
         }
         let texts = blocking(|| {
@@ -307,11 +307,12 @@ impl Server {
             let params =
                 json!({"command": "typescript.tsserverRequest", "arguments": [command, {"file": lsp::uri(file)}]});
             let answer = self.request("workspace/executeCommand", params).await?;
-            items.extend(answer["body"].as_array().context("it gave no list of diagnostics")?.iter().map(|item| {
-                let [line, character] = ["line", "offset"].map(|key| item["start"][key].as_u64().unwrap_or(1).saturating_sub(1));
+            for item in answer["body"].as_array().context("it gave no list of diagnostics")? {
+                let from_zero = |key| item["start"][key].as_u64().unwrap_or(1).saturating_sub(1);
+                let range = json!({"start": {"line": from_zero("line"), "character": from_zero("offset")}});
                 let severity = if item["category"] == "error" { 1 } else { 2 };
-                json!({"range": {"start": {"line": line, "character": character}}, "severity": severity, "message": item["text"]})
-            }));
+                items.push(json!({"range": range, "severity": severity, "message": item["text"]}));
+            }
         }
         Ok(json!({"items": items}))
     }

@@ -18,7 +18,7 @@ use tokio::task::JoinSet;
 use super::registry::{Arguments, parse, spec_of};
 use super::{Call, Class, Commons, Registered, Registry};
 use crate::config::Project;
-use crate::protocol::{Effect, Event, ToolCall, ToolSpec};
+use crate::protocol::{Event, ToolCall, ToolSpec};
 use crate::safety::Masker;
 
 /// A project's MCP servers. They start when they are first wanted, and stop when this is dropped.
@@ -146,12 +146,8 @@ async fn run(server: Arc<Server>, ask: Ask, arguments: Arguments, call: &mut Cal
     let detail = serde_json::to_string_pretty(&arguments)?;
     // A server is outside the sandbox, so its word that a tool only reads never spares the question.
     let mut admit = async |what: &str, changes: bool| {
-        if changes {
-            call.may_change()?;
-        }
         let action = format!("{what} of the MCP server `{}`", server.name());
-        call.reach(&action, &detail, &action).await?;
-        call.begin(Effect::Command, changes).await
+        call.venture(&action, &detail, &action, changes).await
     };
     match ask {
         Ask::Tool { name, reads } => {

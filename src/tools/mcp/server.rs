@@ -17,7 +17,7 @@ use crate::config::McpServer;
 use crate::protocol::clip;
 use crate::safety::Masker;
 use crate::supervise::Budget;
-use crate::tools::registry::Arguments;
+use crate::tools::registry::{Arguments, plain};
 
 /// What a server offers.
 #[derive(Clone, Debug, Default)]
@@ -64,8 +64,7 @@ impl Server {
 
     /// The text of one of its prompts.
     pub async fn prompt(&self, name: &str, arguments: Arguments) -> Result<String> {
-        let as_text = |value: serde_json::Value| value.as_str().map_or_else(|| value.to_string(), Into::into).into();
-        let arguments = arguments.into_iter().map(|(name, value)| (name, as_text(value))).collect();
+        let arguments = arguments.into_iter().map(|(name, value)| (name, plain(&value).into())).collect();
         let request = GetPromptRequestParams::new(name).with_arguments(arguments);
         let prompt = self.ask(|peer| async move { peer.get_prompt(request).await }).await?;
         Ok(text_of(prompt.messages.into_iter().map(|message| message.content)))

@@ -15,7 +15,8 @@ use serde::Deserialize;
 use serde_json::Value;
 use session::{Session, Sessions};
 
-use super::{Call, Class, Registered, Tool};
+use super::registry::plain;
+use super::{Call, Class, Registered, Tool, listing};
 
 const MAX_RUNNING: usize = 32;
 const MAX_WAIT_SECS: u64 = 3_600;
@@ -50,7 +51,7 @@ struct Id(#[schemars(with = "String")] Value);
 
 impl Id {
     fn text(&self) -> String {
-        self.0.as_str().map_or_else(|| self.0.to_string(), String::from)
+        plain(&self.0)
     }
 }
 
@@ -169,8 +170,8 @@ struct List {}
 impl Tool for List {
     async fn run(self, call: &mut Call<'_>) -> Result<String> {
         let sessions = call.kept::<Sessions>().lock().await.clone();
-        let rows: Vec<_> = sessions.iter().map(|session| format!("{} {}", session.status(), session.command)).collect();
-        Ok(if rows.is_empty() { "You have started no process.".into() } else { rows.join("\n") })
+        let rows = sessions.iter().map(|session| format!("{} {}", session.status(), session.command));
+        Ok(listing::all(rows, "You have started no process."))
     }
 }
 

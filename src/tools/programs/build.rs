@@ -8,6 +8,9 @@ use anyhow::Result;
 use super::Kind::{Switch, Text};
 use super::{Field, Kind, Line, Row, Way, printed, words};
 use crate::checks::{self, node_manager, package};
+use crate::protocol::clip;
+use crate::safety::Output;
+use crate::tools::listing::fitting;
 use crate::tools::{Call, Class};
 
 const PATHS: Field = Field::new("paths path files file", Kind::Path, "", "Only these files or folders").many();
@@ -210,20 +213,14 @@ async fn diagnose(line: Line, call: &mut Call<'_>) -> Result<String> {
     let text = console::strip_ansi_codes(&output.text).replace(&root, "");
     let (warnings, errors): (Vec<_>, Vec<_>) =
         diagnostics(&text).into_iter().partition(|row| re!(r"^\S+ warning\b").is_match(row));
-    let mut report = format!("Errors: {}. Warnings: {}.", errors.len(), warnings.len());
     // What went wrong may have no place in the code: a manifest, the linker, a limit on warnings.
     if errors.is_empty() && !output.ok() {
-        let failure = printed(crate::safety::Output { text, ..output }, "");
+        let failure = printed(Output { text, ..output }, "");
         return call.finding(false, failure.unwrap_or_else(|error| error.to_string()));
     }
-    for row in errors.iter().chain(&warnings) {
-        if report.len() + row.len() >= call.room() {
-            report += "\n[cut: fix these, and run it again]";
-            break;
-        }
-        report = report + "\n" + row;
-    }
-    call.finding(output.ok(), report)
+    let counts = format!("Errors: {}. Warnings: {}.", errors.len(), warnings.len());
+    let (rows, whole) = fitting([counts].into_iter().chain(errors).chain(warnings), call.room());
+    call.finding(output.ok(), if whole { rows.trim_end().into() } else { rows + "[cut: fix these, and run it again]" })
 }
 
 /// The different `file:line:column: message` rows in the output of compilers and linters.
@@ -265,5 +262,5 @@ async fn install(mut line: Line, call: &mut Call<'_>) -> Result<String> {
     let node = format!("{} {}", node_manager(root), line.get("packages").map_or("install", |_| "add"));
     let text =
         printed(call.launch(&line.set("python", python).set("node_install", node).text(), true).await?, "Installed.")?;
-    Ok(crate::protocol::clip(&text, 1_500))
+    Ok(clip(&text, 1_500))
 }

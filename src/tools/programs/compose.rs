@@ -46,9 +46,8 @@ async fn confine(call: &Call<'_>, model: &mut Value, base: &Path, builds: bool) 
     only(model, TOP)?;
     for table in ["volumes", "networks"] {
         let definitions = model[table].as_object().into_iter().flat_map(|table| table.values());
-        definitions
-            .filter(|it| !it.is_null() && **it != json!({"driver": "bridge"}))
-            .try_for_each(|it| only(it, "internal labels"))?;
+        let is_plain = |it: &Value| it.is_null() || *it == json!({"driver": "bridge"});
+        definitions.filter(|it| !is_plain(it)).try_for_each(|it| only(it, "internal labels"))?;
     }
     let mut contexts = Vec::new();
     for service in model["services"].as_object_mut().context("it has no services")?.values_mut() {
@@ -98,7 +97,10 @@ async fn mounts(call: &Call<'_>, volume: &Value, base: &Path) -> Result<Vec<Valu
         None if matches!(text("type"), "volume" | "tmpfs") => return Ok(vec![volume.clone()]),
         None => format!("{}:{}:{mode}", text("source"), text("target")),
     };
-    let entry = |Bind { source, target, read_only }| json!({"type": "bind", "source": literal(&source), "target": literal(&target), "read_only": read_only});
+    let entry = |Bind { source, target, read_only }| {
+        let [source, target] = [source, target].map(|path| literal(&path));
+        json!({"type": "bind", "source": source, "target": target, "read_only": read_only})
+    };
     Ok(call.binds(&volume, base).await?.into_iter().map(entry).collect())
 }
 

@@ -11,7 +11,6 @@ use tempfile::TempDir;
 use super::Kind::{Choice, Count, Like, Switch, Text};
 use super::{Field, Kind, Line, Row, Way, compose, installed, printed, words};
 use crate::config::{Runtime, read_text};
-use crate::protocol::Effect;
 use crate::safety::{Outside, SafePath};
 use crate::supervise::blocking;
 use crate::tools::{Call, Class};
@@ -179,13 +178,12 @@ impl Call<'_> {
 
     async fn may_use_engine(&mut self, arguments: &str, changes: bool) -> Result<()> {
         let command = format!("{} {arguments}", self.runtime());
+        let action = format!("use {}, outside the sandbox", self.runtime());
+        self.venture(&action, &command, &format!("run `{command}`"), changes).await?;
         if changes {
-            self.may_change()?;
             self.gate.site().await?.stirred.store(true, std::sync::atomic::Ordering::Relaxed);
         }
-        self.reach(&format!("use {}, outside the sandbox", self.runtime()), &command, &format!("run `{command}`"))
-            .await?;
-        self.begin(Effect::Command, changes).await
+        Ok(())
     }
 
     async fn run_engine(&self, arguments: &str, cleanup: &str) -> Result<String> {

@@ -18,6 +18,7 @@ use crate::tools::Call;
 
 const MAX_BYTES: usize = 5 << 20;
 const MAX_REDIRECTS: usize = 10;
+const PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Request {
     pub method: Method,
@@ -38,13 +39,7 @@ pub struct Response {
 
 impl Request {
     pub fn get(url: Url) -> Self {
-        Self {
-            method: Method::GET,
-            url,
-            headers: HeaderMap::new(),
-            body: String::new(),
-            patience: Duration::from_secs(60),
-        }
+        Self { method: Method::GET, url, headers: HeaderMap::new(), body: String::new(), patience: PATIENCE }
     }
 
     pub async fn send(mut self, call: &mut Call<'_>, door: &Door) -> Result<Response> {

@@ -15,7 +15,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::registry::plain;
 use super::{Call, Class, Registered, Tool};
+use crate::llm::string;
 use crate::protocol::clip;
 use crate::supervise::blocking;
 
@@ -69,8 +71,7 @@ impl Tool for Http {
         let method = self.method.as_deref().unwrap_or(if self.body.is_some() { "POST" } else { "GET" });
         request.method = method.to_uppercase().parse().context("bad arguments: `method`")?;
         request.patience = self.timeout_secs.filter(|secs| *secs > 0).map_or(request.patience, Duration::from_secs);
-        request.body =
-            self.body.map(|body| body.as_str().map_or_else(|| body.to_string(), String::from)).unwrap_or_default();
+        request.body = self.body.as_ref().map(plain).unwrap_or_default();
         if serde_json::from_str::<Value>(&request.body).is_ok() {
             request.headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         }
@@ -107,8 +108,7 @@ impl Tool for Search {
         let results = answer["results"].as_array().with_context(|| {
             format!("SearXNG gave HTTP {} and no JSON; its `search.formats` must list json", response.status)
         })?;
-        let row =
-            |result: &Value| ["title", "url", "content"].map(|key| clip(result[key].as_str().unwrap_or_default(), 400));
+        let row = |result: &Value| ["title", "url", "content"].map(|key| clip(string(&result[key]), 400));
         let rows: Vec<_> = results.iter().take(self.limit.unwrap_or(8)).map(|result| row(result).join("\n")).collect();
         Ok(if rows.is_empty() { "No results.".into() } else { rows.join("\n\n") })
     }
