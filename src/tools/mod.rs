@@ -5,6 +5,7 @@
 
 mod ask;
 mod audit;
+mod auto_commit;
 mod browser;
 mod change;
 mod code;

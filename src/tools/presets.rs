@@ -1,20 +1,18 @@
-//! The built-in hooks: format and lint what a tool wrote, and commit what the agents changed.
+//! The presets that format and lint what a tool wrote.
 
-use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
 use dashmap::{DashMap, DashSet};
 
+use super::Call;
 use super::gate::IN_VIRTUALENV;
 use super::hooks::MAX_OUTPUT;
-use super::{Call, Commons};
 use crate::config::Preset::{self, AutoFormat, LintOnEdit};
 use crate::config::digest;
-use crate::protocol::{Event, clip, standing};
+use crate::protocol::clip;
 use crate::safety::{Access, Exit, Job};
-use crate::supervise::blocking;
 
 /// Given a path, rustfmt would also rewrite every module that the file declares.
 const RUSTFMT: &str = r#"rustfmt --edition "$(grep -sm1 '^edition *= *"' Cargo.toml | tr -dc 0-9 | grep . || echo 2021)" \
@@ -109,43 +107,5 @@ impl Call<'_> {
     /// What a tool had written before a hook made `bytes` of it. A model may well quote that in its next edit.
     pub(super) fn draft_of(&self, bytes: &[u8]) -> Option<Vec<u8>> {
         self.kept::<Memory>().drafts.get(&digest(bytes)).map(|draft| draft.clone())
-    }
-}
-
-impl Commons {
-    /// Commits what the run has changed since its last commit, in the files that agents changed.
-    pub(super) async fn auto_commit(&self) -> Result<()> {
-        let (mut request, mut spans, mut files) = (&self.charter.goal, Vec::new(), BTreeSet::new());
-        let (entries, mut between_turns) = (standing(self.journal.read(&mut 0)), false);
-        for entry in &entries {
-            match &entry.event {
-                Event::Committed { .. } => (spans, files) = Default::default(),
-                Event::Ended(_) => between_turns = true,
-                Event::Said { text, .. } if std::mem::take(&mut between_turns) => request = text,
-                Event::Delivered { files: delivered, .. } => files.extend(delivered.iter().map(|it| it.path.clone())),
-                Event::Touched { agent, span } => {
-                    if agent.is_some() {
-                        let changes = blocking(|| self.workspace.changes(&span.before, &span.after))?;
-                        files.extend(changes.into_iter().map(|file| file.path));
-                    }
-                    spans.push(span.clone());
-                }
-                _ => {}
-            }
-        }
-        if files.is_empty() {
-            return Ok(());
-        }
-        let subject: String = request.lines().next().unwrap_or_default().chars().take(72).collect();
-        let message = format!("{subject}\n\nMade by foxden in run {}.\n", self.charter.run);
-        let (commit, left) = blocking(|| self.workspace.commit(&spans, &files, &message))?;
-        if !left.is_empty() {
-            let text = format!("auto-commit leaves out {}: the change rests on your uncommitted work", left.join(", "));
-            self.journal.note(text).await;
-        }
-        if let Some(commit) = commit {
-            self.journal.record(Event::Committed { commit }).await;
-        }
-        Ok(())
     }
 }

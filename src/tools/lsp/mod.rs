@@ -1,5 +1,6 @@
 //! What a compiler knows about code: the tools on language servers.
 
+mod program;
 mod server;
 
 use std::collections::BTreeMap;
@@ -8,10 +9,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use dashmap::DashMap;
+use program::Program;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use server::{Program, Question, Slot};
+use server::{Question, Slot};
 use tokio::sync::Mutex;
 
 use super::code::{File, Source};

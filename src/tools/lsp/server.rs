@@ -8,6 +8,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use serde_json::{Value, json};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::Program;
 use crate::code::lsp::{self, Peer};
 use crate::code::{Files, Language};
 use crate::safety::{Job, Output};
@@ -20,58 +21,6 @@ const LIFETIME: Duration = Duration::from_secs(30 * 86_400);
 const MAX_OPENED: usize = 500;
 /// The codes for "the files changed meanwhile" and "cancelled; ask again".
 const TRY_AGAIN: [i64; 2] = [-32801, -32802];
-
-/// A language server that foxden knows how to start.
-pub struct Program {
-    pub name: &'static str,
-    /// The languages that it serves, by their labels on a code fence.
-    languages: &'static [&'static str],
-    command: &'static str,
-    install: &'static str,
-}
-
-static PROGRAMS: [Program; 4] = [
-    Program {
-        name: "rust-analyzer",
-        languages: &["rust"],
-        // Given the standard library's own manifest, it needs the network to make sense of `Vec` or `println!`.
-        command: r#"export RUST_SRC_PATH=$TMPDIR/library CARGO_TARGET_DIR=$TMPDIR/rust-analyzer
-            mkdir -p "$RUST_SRC_PATH"
-            ln -sf "$(rustc --print sysroot 2>/dev/null)"/lib/rustlib/src/rust/library/*/ "$RUST_SRC_PATH" 2>/dev/null
-            exec rust-analyzer"#,
-        install: "rustup component add rust-analyzer rust-src",
-    },
-    Program {
-        name: "pyright",
-        languages: &["python"],
-        command: "exec pyright-langserver --stdio",
-        install: "npm install -g pyright",
-    },
-    Program {
-        name: "typescript-language-server",
-        languages: &["javascript", "typescript", "tsx"],
-        command: "exec typescript-language-server --stdio",
-        install: "npm install -g typescript-language-server typescript@5",
-    },
-    Program {
-        name: "gopls",
-        languages: &["go"],
-        command: r#"GOPLSCACHE="$TMPDIR/gopls" exec gopls"#,
-        install: "go install golang.org/x/tools/gopls@latest",
-    },
-];
-
-impl Program {
-    /// The one for the file at `path`.
-    pub fn of(path: &str) -> Option<&'static Self> {
-        let language = Language::of(Path::new(path))?;
-        PROGRAMS.iter().find(|program| program.languages.contains(&language.fence))
-    }
-
-    fn serves(&self, path: &str) -> bool {
-        Self::of(path).is_some_and(|program| program.name == self.name)
-    }
-}
 
 /// The server hung up.
 #[derive(Debug, thiserror::Error)]

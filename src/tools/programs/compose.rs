@@ -6,7 +6,8 @@ use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::container::{Bind, IMAGE};
+use super::container::IMAGE;
+use super::mounts::Bind;
 use super::{Line, words};
 use crate::config::read_text;
 use crate::tools::Call;

@@ -1,18 +1,14 @@
 //! Docker and Podman. An engine is beyond the sandbox, so all that it is given has been through the path rules here.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
-use ignore::WalkBuilder;
-use ignore::gitignore::GitignoreBuilder;
-use tempfile::TempDir;
+use anyhow::{Context, Result, ensure};
 
 use super::Kind::{Choice, Count, Like, Switch, Text};
+use super::mounts::{Bind, NOTHING};
 use super::{Field, Kind, Line, Row, Way, compose, installed, printed, words};
-use crate::config::{Runtime, read_text};
-use crate::safety::{Outside, SafePath};
-use crate::supervise::blocking;
+use crate::config::Runtime;
+use crate::safety::Outside;
 use crate::tools::{Call, Class};
 
 /// No path can pass for an image, as Podman's `dir:/etc` would.
@@ -25,7 +21,6 @@ const TAIL: Field =
     Field::new("tail lines", Count, "--tail=", "How many lines of logs; 200 unless given").or("--tail=200");
 const ACTIONS: &[(&str, &str)] =
     &[("up", "up --detach --build"), ("down", "down"), ("ps", "ps"), ("logs", "logs --no-color --tail=200")];
-const NOTHING: &str = "/dev/null";
 
 const PLAIN: Way = (Class::Reaches, |line, call| Box::pin(async move { call.engine(&line, "", false).await }));
 
@@ -99,14 +94,6 @@ pub(super) const ROWS: &[Row] = &[
         way: (Class::Reaches, |line, call| Box::pin(compose::run(line, call))),
     },
 ];
-
-/// A path of the host's in a container.
-#[derive(Debug, PartialEq)]
-pub(super) struct Bind {
-    pub source: PathBuf,
-    pub target: PathBuf,
-    pub read_only: bool,
-}
 
 async fn build(mut line: Line, call: &mut Call<'_>) -> Result<String> {
     let (context, shown) = (call.folder(line.get("context").unwrap_or(".")).await?, line.text());
@@ -190,79 +177,5 @@ impl Call<'_> {
         let script = &format!("{} {arguments}", self.runtime());
         let job = Outside { script, cleanup, keys: false, timeout: self.patience(), keep: self.room() };
         printed(installed(self.gate.site().await?.sandbox.run_outside(job).await?)?, "Done, with no output.")
-    }
-
-    fn empty_folder(&self) -> Result<PathBuf> {
-        let path = self.gate.commons.project.state().join("empty");
-        Ok(fs::create_dir_all(&path).map(|()| path)?)
-    }
-
-    /// What to mount for `volume`, which is `PATH:/target[:ro]` with a path from the folder `base`.
-    pub(super) async fn binds(&self, volume: &str, base: &Path) -> Result<Vec<Bind>> {
-        let Some(parts) = re!(r"^([^:$~][^:$]*):(/[^:$]*)(?::(ro|rw))?$").captures(volume) else {
-            bail!("`{volume}` is not PATH:/target or PATH:/target:ro");
-        };
-        let read_only = parts.get(3).is_some_and(|mode| mode.as_str() == "ro");
-        self.confine(&base.join(&parts[1]), parts[2].as_ref(), read_only).await
-    }
-
-    /// The mount of `source`, then those that blank out its denied paths and lock what may only be read.
-    async fn confine(&self, source: &Path, target: &Path, read_only: bool) -> Result<Vec<Bind>> {
-        let (guard, empty) = (&self.gate.site().await?.guard, self.empty_folder()?);
-        let source = self.readable(&source.to_string_lossy()).await?.absolute().to_owned();
-        ensure!(source.exists(), "{} does not exist", source.display());
-        let (mut binds, mut pending) = (Vec::<Bind>::new(), vec![(source.clone(), read_only)]);
-        while let Some((path, mut locked)) = pending.pop() {
-            let (kind, target) =
-                (path.symlink_metadata()?.file_type(), target.iter().chain(path.strip_prefix(&source)?));
-            let name = guard.relative(&path);
-            let is_hidden = guard.denies(name) || !(kind.is_dir() || kind.is_file() && guard.allows(&path));
-            if kind.is_symlink() {
-                continue;
-            } else if is_hidden {
-                let source = if kind.is_dir() { empty.clone() } else { NOTHING.into() };
-                binds.push(Bind { source, target: target.collect(), read_only: true });
-                continue;
-            }
-            let locks = !locked && guard.locks(name);
-            locked |= locks;
-            if locks || path == source {
-                binds.push(Bind { source: path.clone(), target: target.collect(), read_only: locked });
-            }
-            if kind.is_dir() {
-                pending.extend(blocking(|| fs::read_dir(&path))?.flatten().map(|entry| (entry.path(), locked)));
-            }
-        }
-        Ok(binds)
-    }
-
-    /// A copy of `folder` to build from, without `.git` and what the path rules hide.
-    pub(super) async fn stage(&self, folder: &SafePath) -> Result<TempDir> {
-        let (guard, top) = (self.gate.site().await?.guard.clone(), folder.absolute().to_owned());
-        let copy = tempfile::tempdir_in(self.gate.commons.project.state())?;
-        // Only to save time: the engine applies these rules itself, and is the one to judge their exceptions.
-        let (mut unused, rules) =
-            (GitignoreBuilder::new(&top), read_text(&top.join(".dockerignore")).unwrap_or_default());
-        for rule in rules.lines().filter(|rule| !rules.contains('!') && !rule.contains("ocker") && rule.len() > 2) {
-            unused.add_line(None, &format!("/{}", rule.trim().trim_start_matches('/'))).ok();
-        }
-        let (unused, mut walk) = (unused.build()?, WalkBuilder::new(&top));
-        walk.standard_filters(false).filter_entry(move |entry| {
-            let (path, is_dir) = (entry.path(), entry.file_type().is_some_and(|kind| kind.is_dir()));
-            let shown = guard.allows(path) || is_dir && !guard.denies(guard.relative(path));
-            shown && entry.file_name() != ".git" && !(is_dir && unused.matched(path, true).is_ignore())
-        });
-        let put = |entry: Result<ignore::DirEntry, _>| {
-            let from = entry?.into_path();
-            let to = copy.path().join(from.strip_prefix(&top)?);
-            anyhow::Ok(match from.symlink_metadata()?.file_type() {
-                kind if kind.is_dir() => fs::create_dir(to),
-                kind if kind.is_symlink() => std::os::unix::fs::symlink(from.read_link()?, to),
-                kind if kind.is_file() => fs::copy(from, to).map(drop),
-                _ => Ok(()),
-            }?)
-        };
-        blocking(|| walk.build().skip(1).try_for_each(put)).context("cannot copy the folder to build")?;
-        Ok(copy)
     }
 }

@@ -7,6 +7,7 @@ mod build;
 mod compose;
 mod container;
 mod git;
+mod mounts;
 
 use std::collections::HashMap;
 use std::time::Duration;
