@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 use toml::{Table, Value};
 
-use super::settings::without_password;
+use super::settings::{without_password, without_secrets};
 use super::{Config, Dirs, read_toml, trust};
 
 /// The most agents that one run may have.
@@ -140,8 +140,12 @@ impl Project {
         let mut all = Table::try_from(journaled)?;
         merge(&mut all, self.flags.0.clone());
         let mut config = finish(all)?;
-        if self.config.endpoint.as_deref().map(without_password) == config.endpoint {
+        if self.config.endpoint.as_deref().map(without_secrets) == config.endpoint {
             config.endpoint.clone_from(&self.config.endpoint);
+        }
+        for backend in &mut config.backends {
+            let today = self.config.backends.iter().find(|today| without_secrets(&today.endpoint) == backend.endpoint);
+            today.inspect(|today| backend.endpoint.clone_from(&today.endpoint));
         }
         config.keyless &= !self.flags.0.contains_key("endpoint");
         // Today's key belongs to today's endpoint, if there is one.

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize, Serializer};
 
-/// A run's settings. They are journaled with the run, all but the key and a password in the endpoint.
+/// A run's settings. They are journaled with the run, all but the key and the secrets in endpoints and checks.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Config {
@@ -81,6 +81,7 @@ pub struct Config {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct BackendSettings {
     /// The server's address or a provider's name.
+    #[serde(serialize_with = "hide_query")]
     pub endpoint: String,
     /// Its model. A role that names this one comes here.
     pub model: Option<String>,
@@ -102,7 +103,20 @@ pub struct BackendSettings {
 }
 
 pub(super) fn hide_password<S: Serializer>(endpoint: &Option<String>, serializer: S) -> Result<S::Ok, S::Error> {
-    endpoint.as_deref().map(without_password).serialize(serializer)
+    endpoint.as_deref().map(without_secrets).serialize(serializer)
+}
+
+fn hide_query<S: Serializer>(endpoint: &str, serializer: S) -> Result<S::Ok, S::Error> {
+    without_secrets(endpoint).serialize(serializer)
+}
+
+/// `endpoint` without its password, and without the parts of its query that could be keys.
+pub(super) fn without_secrets(endpoint: &str) -> String {
+    let Some((address, query)) = endpoint.split_once('?') else { return without_password(endpoint) };
+    let is_plain =
+        |pair: &&str| pair.split_once('=').is_some_and(|(name, value)| name.ends_with("version") || value.len() < 8);
+    let query = query.split('&').filter(is_plain).collect::<Vec<_>>().join("&");
+    format!("{}?{query}", without_password(address)).trim_end_matches('?').into()
 }
 
 pub(super) fn without_password(endpoint: &str) -> String {

@@ -58,7 +58,8 @@ pub fn applied(config: &Config, root: &Path) -> Result<Config> {
             if let Some(table) = table { all.get_mut(table).and_then(Value::as_table_mut) } else { Some(&mut all) };
         into.zip(look_up(&own, table, name)).map(|(into, value)| into.insert(name.into(), value.clone()));
     }
-    Ok(all.try_into()?)
+    // Serialising leaves out their secrets.
+    Ok(Config { endpoint: config.endpoint.clone(), backends: config.backends.clone(), ..all.try_into()? })
 }
 
 fn look_up<'a>(all: &'a Table, table: Option<&str>, name: &str) -> Option<&'a Value> {
