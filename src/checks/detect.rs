@@ -66,10 +66,14 @@ pub fn node(root: &Path) -> Vec<String> {
     let last = script.rsplit(['&', ';', '|']).next().unwrap_or_default();
     let flags = [("jest", "--verbose"), ("vitest", "--reporter=verbose")];
     let flag = flags.iter().find(|(runner, _)| last.split_whitespace().any(|word| word == *runner));
-    vec![match flag {
-        Some((_, flag)) if manager == "npm" => format!("npm test -- {flag}"),
-        Some((_, flag)) => format!("{manager} run test {flag}"),
-        None => format!("{manager} test"),
+    // An audit after the tests needs the network, so it could never pass.
+    let audits = package["scripts"]["posttest"].as_str().is_some_and(|script| re!(r"\baud(it)?\b").is_match(script));
+    let npm = if audits { "npm run --if-present pretest && npm test --ignore-scripts" } else { "npm test" };
+    vec![match (manager, flag) {
+        ("npm", Some((_, flag))) => format!("{npm} -- {flag}"),
+        ("npm", None) => npm.into(),
+        (_, Some((_, flag))) => format!("{manager} run test {flag}"),
+        (_, None) => format!("{manager} test"),
     }]
 }
 

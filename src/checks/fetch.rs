@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use dashmap::DashMap;
 
-use super::run::Litter;
-use super::{detect, python};
+use super::run::is_offline;
+use super::{Litter, detect, python};
 use crate::protocol::clip;
 use crate::safety::{Job, Sandbox};
 
@@ -70,7 +70,9 @@ fn node(root: &Path) -> Option<Plan> {
             "npm install --no-save --no-audit --no-fund --ignore-scripts --git=/usr/bin/false --script-shell=/usr/bin/true"
         }
     };
-    let probe = r#"[ -e .pnp.cjs ] || for name; do [ -e "node_modules/$name" ] || exit 1; done"#;
+    // As Node does, this looks in the folders above too, where a workspace keeps what its members need.
+    let probe = r#"has() { [ -e "$2/.pnp.cjs" ] || [ -e "$2/node_modules/$1" ] || { [ -n "$2" ] && has "$1" "${2%/*}"; }; }
+        for name; do has "$name" "$PWD" || exit 1; done"#;
     (!arguments.is_empty()).then_some(Plan { ecosystem: "Node", arguments, probe, download, install: None })
 }
 
@@ -112,21 +114,16 @@ pub async fn fetch(sandbox: &Sandbox, root: &Path) -> Vec<String> {
     let key = |plan: &Plan| (sandbox.visible_root().to_owned(), plan.ecosystem);
     let is_due = |plan: &Plan| OFFLINE.get(&key(plan)).is_none_or(|since| since.elapsed() > OFFLINE_PAUSE);
     let plans: Vec<_> = PLANS.iter().filter_map(|plan| plan(root)).filter(is_due).collect();
-    if plans.is_empty() {
-        return Vec::new();
-    }
-    let (litter, mut warnings) = (Litter::expect(sandbox).await, Vec::new());
+    let (_litter, mut warnings) = (Litter::of_check(sandbox.root(), ""), Vec::new());
     for plan in plans {
         if let Err(error) = plan.follow(sandbox).await {
-            let offline = re!("resolve host|name resolution|no such host|ENOTFOUND|EAI_AGAIN|etwork is unreachable");
-            if offline.is_match(&error.to_string()) {
+            if is_offline(&error.to_string()) {
                 OFFLINE.insert(key(&plan), Instant::now());
             }
             let advice = "install them yourself, or the checks may fail";
             warnings.push(format!("the {} dependencies could not be fetched; {advice}:\n{error:#}", plan.ecosystem));
         }
     }
-    litter.sweep(sandbox).await;
     warnings
 }
 

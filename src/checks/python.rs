@@ -9,6 +9,10 @@ const TEST_FOLDERS: [&str; 2] = ["tests", "test"];
 /// The most folders listed, and test files read, on the way to a guess.
 const SAMPLE: usize = 64;
 
+/// Shell text that puts the project's virtual environment first on the path.
+pub const IN_VIRTUALENV: &str =
+    r#"for venv in venv .venv; do [ -e $venv/bin/python ] && PATH="$PWD/$venv/bin:$PATH"; done"#;
+
 /// The project's virtual environment.
 pub fn venv(root: &Path) -> Option<&'static str> {
     [".venv", "venv"].into_iter().find(|folder| root.join(folder).join("bin/python").exists())

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::time::Duration;
 
-use super::runners;
+use super::{IN_VIRTUALENV, Litter, runners};
 use crate::protocol::{Check, CheckResult, Failure, Report, clip};
 use crate::safety::{Exit, Job, Output, Sandbox};
 
@@ -22,9 +22,13 @@ const PRELUDE: &str = r#"cache="${TMPDIR:-/tmp}/foxden-python"
 rm -rf "$cache$(pwd -P)"/*
 unset PYTHONDONTWRITEBYTECODE
 export PYTHONPYCACHEPREFIX="$cache" PYTEST_ADDOPTS="-rfEp -o 'cache_dir=$cache/pytest' $PYTEST_ADDOPTS"
-for venv in venv .venv; do [ -e "$venv/bin/python" ] && PATH="$PWD/$venv/bin:$PATH"; done
-[ -e package.json ] && export CI=true
-eval "$FOXDEN_CHECK""#;
+[ -e package.json ] && export CI=true"#;
+
+/// Gives a check a home that it can add to: a folder of links to what is in the user's own.
+const SPARE_HOME: &str = r#"spare="${TMPDIR:-/tmp}/foxden-home"
+mkdir -p "$spare/.cache" "$spare/.config" "$spare/.local/share" "$spare/.local/state"
+for in in . .cache .config .local .local/share; do ln -s "$HOME/$in"/* "$HOME/$in"/.[!.]* "$spare/$in" 2>/dev/null; done
+export HOME="$spare"; unset spare in"#;
 
 const ENV: [(&str, &str); 6] = [
     ("NO_COLOR", "1"),
@@ -40,41 +44,35 @@ pub async fn run(sandbox: &Sandbox, checks: &[Check], timeout: Duration) -> anyh
     let mut results = Vec::new();
     for Check { command } in checks {
         let env = &[&ENV[..], &[("FOXDEN_CHECK", command)]].concat();
-        let litter = Litter::expect(sandbox).await;
-        let job = Job { command: PRELUDE, timeout, network: false, read_only: false, keep: KEEP, env };
-        let output = super::in_turn(command, sandbox.run(job)).await;
-        litter.sweep(sandbox).await;
-        results.push(interpret(command, &output?, sandbox.visible_root(), timeout));
+        let _litter = Litter::of_check(sandbox.root(), command);
+        let attempt = async |home: &str| {
+            let script = &format!("{PRELUDE}\n{IN_VIRTUALENV}\n{home}\neval \"$FOXDEN_CHECK\"");
+            let job = Job { command: script, timeout, network: false, read_only: false, keep: KEEP, env };
+            super::in_turn(command, sandbox.run(job)).await
+        };
+        let mut output = attempt("").await?;
+        // Another home would make Cargo build everything anew, so only a check that needs one gets it.
+        if !output.ok() && needs_home(&output.text) {
+            output = attempt(SPARE_HOME).await?;
+        }
+        results.push(interpret(command, &output, sandbox.visible_root(), timeout));
     }
     Ok(Report(results))
 }
 
-/// The by-products of package managers that a tree does not have yet.
-pub struct Litter(String);
-
-impl Litter {
-    pub async fn expect(sandbox: &Sandbox) -> Self {
-        let script =
-            r#"for name in Cargo.lock .coverage target node_modules .venv; do [ -e $name ] || echo $name; done"#;
-        Self(chore(sandbox, script, "").await)
-    }
-
-    /// Removes the files that have appeared. The folders are worth keeping, so git is told to ignore them.
-    pub async fn sweep(self, sandbox: &Sandbox) {
-        let script = r#"for name in $NAMES; do
-            if [ ! -d $name ]; then rm -f $name; elif [ ! -e $name/.gitignore ]; then echo '*' > $name/.gitignore; fi
-        done"#;
-        chore(sandbox, script, &self.0).await;
-    }
+fn is_read_only(text: &str) -> bool {
+    text.contains("ead-only file system")
 }
 
-/// Runs in the sandbox because only there are a worktree's mounts in place. A chore that fails prints nothing.
-async fn chore(sandbox: &Sandbox, command: &str, names: &str) -> String {
-    // A shell can print warnings of its own, and none of their words may be taken for a name.
-    let names = names.lines().filter(|line| !line.contains(char::is_whitespace)).collect::<Vec<_>>().join(" ");
-    let (timeout, env) = (Duration::from_secs(30), &[("NAMES", names.as_str())]);
-    let output = sandbox.run(Job { command, timeout, network: false, read_only: false, keep: 1024, env }).await;
-    output.ok().filter(Output::ok).map(|output| output.text).unwrap_or_default()
+/// Whether `text` tells of a write that was refused, to a hidden file or folder of the user's home.
+fn needs_home(text: &str) -> bool {
+    let hidden = std::env::home_dir().map(|home| format!("{}/.", home.display()));
+    hidden.is_some_and(|hidden| text.lines().any(|line| is_read_only(line) && line.contains(&hidden)))
+}
+
+/// Whether `text` tells of a connection that failed for want of a network.
+pub fn is_offline(text: &str) -> bool {
+    re!("resolve host|name resolution|no such host|ENOTFOUND|EAI_AGAIN|etwork is unreachable").is_match(text)
 }
 
 /// What a check's output amounts to.
@@ -103,7 +101,7 @@ pub fn interpret(command: &str, output: &Output, root: &Path, timeout: Duration)
         Exit::TimedOut => format!("It timed out after {} s: look for an endless loop or a wait.\n", timeout.as_secs()),
         Exit::Signal(signal) => format!("It was killed by signal {signal}.\n"),
         Exit::Code(127) => "A program that it needs is not installed or not on PATH.\n".into(),
-        Exit::Code(code) if failures.is_empty() => format!("It exited with {code}.\n"),
+        Exit::Code(code) if failures.is_empty() => format!("It exited with {code}.{}\n", obstacle(&text)),
         Exit::Code(_) => String::new(),
     };
     let cut_short = !ok && (tally.cut_short || !cause.is_empty());
@@ -122,6 +120,15 @@ pub fn interpret(command: &str, output: &Output, root: &Path, timeout: Duration)
     CheckResult { command: command.into(), ok, tests_run: tally.ran, passed, failures, cut_short, excerpt }
 }
 
+/// What the sandbox kept a check from doing, which no change to the code under test will cure.
+fn obstacle(text: &str) -> &'static str {
+    match text {
+        _ if is_read_only(text) => " It may write only inside the folder that foxden was started in, and to /tmp.",
+        _ if is_offline(text) => " Checks have no network; `--check` can name a command that needs none.",
+        _ => "",
+    }
+}
+
 /// The first failures in full, and the names of some more.
 fn summarise(failures: &[Failure]) -> String {
     let (mut text, mut rest) = (String::new(), failures.iter());
@@ -137,13 +144,13 @@ fn summarise(failures: &[Failure]) -> String {
     text
 }
 
-/// Drops the lines that tell a model nothing: frames inside the runner, timings, progress and underlining.
+/// Drops the lines that tell a model nothing: frames inside the runner, timings, progress, underlining, lint warnings.
 fn denoise(text: &str) -> String {
     let noise = re!(r"(?xm) ^(?:
         .*(?:\(|at\ |^\ *)node:[a-z_]+[:/].* | \ *(?:at|❯)\ .*node_modules/.* | .*\((?:<anonymous>|index\ [0-9]+)\)
         | \ *(?:duration_ms|failureType|generatedMessage|operator|type):\ .* | \ *(?:---|\.\.\.) | [\ ~^]*\^[~^]* | -{20,}
         | \ +(?:Compiling|Checking|Finished|Running)\ .* | note:\ run\ with\ `RUST_BACKTRACE.*
-        | \ \ File\ .*/unittest/.*\n.* | .*/importlib/__init__.*\n.*
+        | \ \ File\ .*/unittest/.*\n.* | .*/importlib/__init__.*\n.* | \ +[0-9]+:[0-9]+\ +warning\ .*
     )\n");
     // A thread's number differs from run to run, which would make an unchanged failure look new.
     re!(r"' \([0-9]+\) panicked").replace_all(&noise.replace_all(text, ""), "' panicked").into()

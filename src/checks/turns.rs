@@ -33,7 +33,7 @@ async fn share<T>(turns: &Semaphore, command: &str, work: impl Future<Output = T
     work.await
 }
 
-fn is_build(command: &str) -> bool {
+pub fn is_build(command: &str) -> bool {
     let among = |list: &str, word: &str| list.split_whitespace().any(|known| known == word);
     command.split([';', '&', '|', '(', '\n']).any(|part| {
         let words = part.split_whitespace().filter(|word| !word.contains('=') && !word.starts_with(char::is_numeric));

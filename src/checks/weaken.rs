@@ -82,7 +82,22 @@ pub fn is_test(path: &str) -> bool {
 
 /// The ways in which `changes` weaken the checks that gave `baseline`. Adding tests, moving them unchanged, reformatting
 /// them and fixing their imports are none.
+///
+/// A file that was in conflict is held against whichever side of the conflict suits the change better.
 pub fn weakened(changes: &[Edited], baseline: &Report) -> Vec<Weakening> {
+    if !changes.iter().any(|change| change.before.is_some_and(|text| text.contains("<<<<<<< "))) {
+        return compare(changes, baseline);
+    }
+    let conflict = re!(r"(?msR)^<{7} [^\n]*\n(.*?)(?:^\|{7}.*?)?^={7}\r?\n(.*?)^>{7} [^\n]*\n");
+    let findings = ["$1", "$2"].map(|side| {
+        let sides: Vec<_> = changes.iter().map(|change| Some(conflict.replace_all(change.before?, side))).collect();
+        let changes = changes.iter().zip(&sides).map(|(change, side)| Edited { before: side.as_deref(), ..*change });
+        compare(&changes.collect::<Vec<_>>(), baseline)
+    });
+    findings.into_iter().min_by_key(Vec::len).unwrap_or_default()
+}
+
+fn compare(changes: &[Edited], baseline: &Report) -> Vec<Weakening> {
     let mut found = Vec::new();
     let mut note = |harm, message| found.push(Weakening { harm, message });
     let afters: Vec<_> = changes.iter().map(|change| Source::new(change.path, change.after)).collect();

@@ -82,7 +82,8 @@ pub fn undo(project: &Project, id: Option<&str>, step: usize, force: bool, outpu
     let store = Store::open(&project.state())?;
     let run = store.find(id)?.charter.run;
     let refused = |error| Halt { verdict: Verdict::Failed, reason: format!("{error:#}") };
-    let Undone { restored, unclear } = history::undo(project, &run, step, force).map_err(refused)?;
+    let undone = history::undo(project, &run, step, force).map_err(refused)?;
+    let Undone { restored, unclear, moved, kept } = &undone;
     let mut text = match &restored[..] {
         [] => format!("Run {run} left nothing to undo."),
         files => format!("Undid run {run}:\n  {}", files.join("\n  ")),
@@ -99,7 +100,8 @@ pub fn undo(project: &Project, id: Option<&str>, step: usize, force: bool, outpu
             writer.map(|id| format!(" `foxden undo {id}` takes back the last one before it that changed files.")),
         );
     }
-    output.row(&json!({"run": run, "restored": restored, "unclear": unclear}), &text)
+    let row = json!({"run": run, "restored": restored, "unclear": unclear, "moved": moved, "kept": kept});
+    output.row(&row, &(text + &undone.notes()))
 }
 
 fn list(project: &Project, record: &RunRecord, output: Output) -> Result<()> {

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 use std::fmt;
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock, PoisonError, RwLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, RwLock};
 
 use regex::{Captures, Regex};
 
@@ -39,13 +39,6 @@ const SHAPES: [(&str, &str); 15] = [
 ];
 
 static COMPILED: [OnceLock<Regex>; SHAPES.len()] = [const { OnceLock::new() }; SHAPES.len()];
-static PRIVATE_KEY: LazyLock<Regex> =
-    LazyLock::new(|| pattern(r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?su:.*?)(?:-----END|\z)"));
-static BASE64: LazyLock<Regex> = LazyLock::new(|| pattern(r"[[:alnum:]+/]{40,}=*"));
-
-fn pattern(source: &str) -> Regex {
-    Regex::new(&format!("(?-u){source}")).expect("a built-in pattern is valid")
-}
 
 /// Hides secrets from the model and from logs. Clones share what they have seen.
 #[derive(Clone)]
@@ -75,6 +68,20 @@ impl Masker {
         known.dedup();
     }
 
+    /// Hides from now on the secrets in a shell command, among them the values of key-like variables and flags.
+    pub fn learn_command(&self, command: &str) {
+        let words = shlex::split(command).unwrap_or_default();
+        let pairs = words.iter().flat_map(|word| word.split(['?', '&', ';'])).filter_map(|word| word.split_once('='));
+        // What follows a flag such as `--no-auth` is no value of that flag's.
+        let is_random = |word: &str| word.contains(char::is_numeric) && !word.contains(['/', '.']);
+        let flags = words.windows(2).map(|pair| (&*pair[0], &*pair[1]));
+        let flags = flags.filter(|(flag, value)| flag.starts_with("--") && !flag.contains('=') && is_random(value));
+        let is_literal = |value: &str| !value.starts_with(['$', '-']) && !value.contains(OPENING);
+        let secrets = pairs.chain(flags).filter(|(name, value)| is_literal(value) && is_secret(name, value));
+        self.learn(secrets.map(|(_, value)| value.into()));
+        self.mask(command);
+    }
+
     /// Replaces each secret with a placeholder that depends on that secret alone.
     pub fn mask<'a>(&self, text: &'a str) -> Cow<'a, str> {
         let mut text = Cow::Borrowed(text);
@@ -84,9 +91,12 @@ impl Masker {
             }
         }
         // A key is hidden line by line, which keeps the numbers of the lines after it right.
-        let lines = |key: &Captures| BASE64.replace_all(&key[0], |line: &Captures| self.hide(&line[0])).into_owned();
         if text.contains("PRIVATE KEY") {
-            text = PRIVATE_KEY.replace_all(&text, lines).into_owned().into();
+            let keys = re!(r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?s:.*?)(?:-----END|\z)");
+            let base64 = re!(r"[[:alnum:]+/]{40,}=*");
+            let lines =
+                |key: &Captures| base64.replace_all(&key[0], |line: &Captures| self.hide(&line[0])).into_owned();
+            text = keys.replace_all(&text, lines).into_owned().into();
         }
         // A search or `tail` shows the lines of a key without its heading.
         if text.lines().any(is_key_line) {
@@ -102,8 +112,9 @@ impl Masker {
             false => found[0].to_owned(),
         };
         for ((signs, source), compiled) in SHAPES.iter().zip(&COMPILED) {
+            let compile = || Regex::new(&format!("(?-u){source}")).expect("a built-in pattern is valid");
             if signs.split(' ').any(|sign| text.contains(sign))
-                && let Cow::Owned(masked) = compiled.get_or_init(|| pattern(source)).replace_all(&text, shape)
+                && let Cow::Owned(masked) = compiled.get_or_init(compile).replace_all(&text, shape)
             {
                 text = masked.into();
             }

@@ -6,6 +6,7 @@ mod judge;
 mod mask;
 mod repo;
 mod sandbox;
+mod stamp;
 #[cfg(test)]
 mod tests;
 
@@ -13,4 +14,5 @@ pub use bind::bind;
 pub use guard::{Access, Guard, Refusal, SafePath};
 pub use judge::{Verdict, judge};
 pub use mask::{Masker, names_key};
-pub use sandbox::{Exit, Job, Loopback, Mount, Output, Outside, Sandbox, validate, watched};
+pub use sandbox::{Exit, Job, Loopback, Mount, Output, Outside, Sandbox, remove_all, validate, watched};
+pub use stamp::Stamp;

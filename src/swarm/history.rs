@@ -18,6 +18,19 @@ pub struct Undone {
     pub restored: Vec<String>,
     /// The files that were left alone, since either a call that was cut off or the user changed them.
     pub unclear: BTreeSet<String>,
+    /// The files that were left where a command moved them, since no snapshot has them in their old place.
+    pub moved: BTreeSet<String>,
+    /// The command that prints a file as it was just before, if anything was restored.
+    pub kept: Option<String>,
+}
+
+impl Undone {
+    /// What the user must know besides the files restored and unclear. Each line starts with a line break.
+    pub fn notes(&self) -> String {
+        let moved = self.moved.iter().map(|file| format!("\n{file} stays: it was moved there from an ignored place."));
+        let kept = "\nYour files from just before are kept, with any edit that you made while a command or check ran:";
+        moved.chain(self.kept.iter().map(|command| format!("{kept}\n  {command}"))).collect()
+    }
 }
 
 /// One change to the user's tree.
@@ -109,7 +122,12 @@ pub(super) fn take_back(workspace: &Workspace, entries: &[Entry], from: usize, f
     if let Some(origin) = origin.filter(|_| !unclear.is_empty()) {
         unclear = &unclear & &changed(&origin, &workspace.snapshot()?)?;
     }
-    Ok(Undone { restored, unclear })
+    let mut moved = BTreeSet::new();
+    for (before, after) in &spans {
+        moved.extend(workspace.arrivals(before, after)?.iter().map(|path| path.display().to_string()));
+    }
+    let kept = workspace.before_undo()?.filter(|_| !restored.is_empty());
+    Ok(Undone { restored, unclear, moved, kept })
 }
 
 /// Deletes all runs but the latest `keep` and those that are live, with their snapshots, and gives their ids.

@@ -17,6 +17,7 @@ use crate::journal::{Journal, JournalActor, RunLock, Store};
 use crate::pool::Pool;
 use crate::protocol::flow::Flow;
 use crate::protocol::{Charter, Check, Entry, Event, Image, Parent, Report, Shape, Verdict};
+use crate::safety::Masker;
 use crate::supervise::{Link, blocking};
 use crate::telemetry::Observer;
 use crate::tools::mcp::Servers;
@@ -107,7 +108,13 @@ impl Launch {
         if self.session.is_some() {
             charter.checks = self.checks();
         } else {
+            let todays = self.project.config.checks.clone();
             self.project.adopt(&charter.config)?;
+            // Today's settings may know the secrets that the journal's checks lack.
+            if !todays.is_empty() && charter.checks.iter().any(|check| Masker::placeholders(&check.command).count() > 0)
+            {
+                self.project.config.checks = todays;
+            }
             let only_plans = self.project.config.mode == Mode::Plan && charter.config.mode != Mode::Plan;
             ensure!(!only_plans, "run {run} changes files, so it cannot be resumed in plan mode");
         }

@@ -64,7 +64,7 @@ pub struct Commons {
 
 impl Commons {
     /// Sets up the services, touching as little of the disk as it can.
-    pub fn new(project: Arc<Project>, charter: Charter, journal: Journal, pool: Pool) -> Result<Self> {
+    pub fn new(project: Arc<Project>, mut charter: Charter, journal: Journal, pool: Pool) -> Result<Self> {
         let (config, state) = (&project.config, project.state());
         for name in config.backends.iter().filter_map(|backend| backend.api_key_env.as_ref()) {
             ensure!(names_key(name), "api_key_env: end `{name}` with _KEY or _TOKEN, so that commands never get it");
@@ -73,11 +73,15 @@ impl Commons {
         let guard = Guard::new(&project.root, &config.safety, &project.dirs)?.locking(hooks.controls(&project));
         let servers = Servers::new(&project);
         let keys = config.api_key.iter().map(|key| key.0.clone()).chain(servers.secrets());
+        let masker = Masker::new(keys.chain(guard.secrets()));
+        config.checks.iter().for_each(|command| masker.learn_command(command));
+        let checks = charter.checks.iter_mut().map(|check| &mut check.command).chain(&mut charter.config.checks);
+        checks.for_each(|command| *command = masker.mask(command).into());
         Ok(Self {
             workspace: Workspace::open(&guard, &state, &charter.run)?,
             sandbox: Sandbox::new(&guard, &config.safety, &project.dirs),
             memory: Memory::of(&state),
-            masker: Masker::new(keys.chain(guard.secrets())),
+            masker,
             consent: Consent::new(journal.clone()),
             reviews_plans: false,
             scopes: Scopes::default(),

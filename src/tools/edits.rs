@@ -76,7 +76,8 @@ struct Patch {
 impl Tool for Patch {
     async fn run(self, call: &mut Call<'_>) -> Result<String> {
         let (mut changes, mut modes) = (Vec::new(), Vec::new());
-        for file in patch::parse(&self.patch)? {
+        for mut file in patch::parse(&self.patch)? {
+            file.find(call.gate.site().await?.guard.root(), &call.gate.commons.project.root);
             let planned = plan(call, &file, &mut changes).await;
             modes.extend(
                 planned.with_context(|| format!("nothing was changed, since the patch of {} fails", file.path))?,

@@ -10,7 +10,8 @@ use super::change::version;
 use super::process::Ports;
 use super::site::UNSANDBOXED;
 use super::{Commons, Registered, Shelf, Site};
-use crate::checks;
+pub(super) use crate::checks::IN_VIRTUALENV;
+use crate::checks::{self, Litter};
 use crate::config::Mode;
 use crate::protocol::{Assignment, Duty, Effect, Event, Halt, Outcome, Rev, Seen, ToolCall, ToolResult, clip, covers};
 use crate::safety::{self, Access, Job, Output, SafePath, Sandbox, Verdict};
@@ -18,9 +19,6 @@ use crate::safety::{self, Access, Job, Output, SafePath, Sandbox, Verdict};
 const CUT_OFF: &str = "This command was interrupted, and was not run again. \
     It may have done all, part or none of its work: look, then decide whether to run it again.";
 
-/// Finds the project's Python programs, as the checks do.
-pub(super) const IN_VIRTUALENV: &str =
-    r#"for venv in venv .venv; do [ -e $venv/bin/python ] && PATH="$PWD/$venv/bin:$PATH"; done"#;
 /// In what a workflow's shell step prints, this comes between its standard output and its standard error.
 pub const STDERR_FOLLOWS: char = '\u{1e}';
 const EDITS: &str = "edit files in this project";
@@ -106,6 +104,7 @@ pub(super) struct Cleared {
     pub(super) network: bool,
     pub(super) read_only: bool,
     pushes: bool,
+    _litter: Litter,
 }
 
 impl Cleared {
@@ -311,7 +310,8 @@ impl Call<'_> {
             let then = format!(r#"s=$?; printf {STDERR_FOLLOWS}; tail -c 20000 "$e"; rm -f "$e"; exit $s"#);
             script = format!("e=$(mktemp); (unset e; {script}\n) 2>\"$e\"; {then}");
         }
-        Ok(Cleared { sandbox: self.kept::<Ports>().share(&site.sandbox), script, network, read_only, pushes })
+        let _litter = Litter::of_command(site.guard.root(), command, &gate.commons.charter.goal);
+        Ok(Cleared { sandbox: self.kept::<Ports>().share(&site.sandbox), script, network, read_only, pushes, _litter })
     }
 
     /// Gets consent for an `action` beyond the sandbox: the network, the desktop, a push. `rule` covers its like.

@@ -9,7 +9,7 @@ use super::Commons;
 use crate::checks;
 use crate::config::Mode;
 use crate::protocol::{Check, Event, Halt, Report, Rev, Span, Verdict};
-use crate::safety::{Access, Guard, Job, Output, Sandbox};
+use crate::safety::{Access, Guard, Job, Masker, Output, Sandbox};
 use crate::supervise::blocking;
 use crate::workspace::Worktree;
 
@@ -88,7 +88,7 @@ impl Commons {
         self.allow_own_commands().await?;
         self.audit(HARNESS, "measure", command.into(), "allowed")?;
         let env = &[("PYTHONDONTWRITEBYTECODE", "1"), ("CARGO_NET_OFFLINE", "true"), ("NO_COLOR", "1")];
-        let (script, timeout) = (format!("{}; {command}", super::gate::IN_VIRTUALENV), self.check_timeout());
+        let (script, timeout) = (format!("{}; {command}", checks::IN_VIRTUALENV), self.check_timeout());
         let started = Instant::now();
         let output = site
             .sandbox
@@ -138,14 +138,27 @@ impl Commons {
 
     async fn run(&self, site: &Site, checks: &[Check]) -> Result<Report> {
         checks.iter().try_for_each(|check| self.audit(HARNESS, "check", check.command.as_str().into(), "allowed"))?;
-        let mut report = checks::run(&site.sandbox, checks, self.check_timeout()).await?;
-        for result in &mut report.0 {
+        let plain = checks.iter().map(|check| self.unmasked(check)).collect::<Result<Vec<_>>>()?;
+        let mut report = checks::run(&site.sandbox, &plain, self.check_timeout()).await?;
+        for (result, check) in report.0.iter_mut().zip(checks) {
+            result.command.clone_from(&check.command);
             // The names of parametrised tests hold their arguments.
             let failures = result.failures.iter_mut().flat_map(|failure| [&mut failure.test, &mut failure.detail]);
             failures.chain([&mut result.excerpt]).for_each(|text| *text = self.masker.mask(text).into());
             result.passed = result.passed.iter().map(|test| self.masker.mask(test).into()).collect();
         }
         Ok(report)
+    }
+
+    /// One of the run's own checks with its secrets. One that a model wrote gets none.
+    fn unmasked(&self, check: &Check) -> Result<Check> {
+        if !self.charter.checks.contains(check) {
+            return Ok(check.clone());
+        }
+        let command = self.masker.unmask(&check.command).into_owned();
+        let reason = format!("the secret in `{command}` is not journaled; give `resume` the same --check as before");
+        ensure!(Masker::placeholders(&command).next().is_none(), Halt { verdict: Verdict::Aborted, reason });
+        Ok(Check { command })
     }
 
     /// A worktree to check in place of the user's tree, for as long as they have approved no change to that.

@@ -1,5 +1,7 @@
 //! Journals the changes to the user's tree as a chain of spans, even while calls overlap, so that `undo` can walk it.
 
+use std::time::SystemTime;
+
 use anyhow::{Context, Result};
 
 use super::Commons;
@@ -12,6 +14,8 @@ use crate::supervise::blocking;
 pub(super) struct Changing {
     calls: Vec<(String, Effect)>,
     since: Option<Rev>,
+    /// When the first of them that is a command began.
+    began: Option<SystemTime>,
 }
 
 impl Commons {
@@ -23,6 +27,9 @@ impl Commons {
             Some(before) => before,
             None => blocking(|| self.workspace.snapshot()).context("cannot take a snapshot for undo")?,
         };
+        if matches!(effect, Effect::Command) && changing.began.is_none() {
+            changing.began = Some(self.workspace.clock()?);
+        }
         changing.calls.push((agent.into(), effect.clone()));
         changing.since = Some(before.clone());
         self.journal.record(Event::Calling { agent: agent.into(), effect, before: Some(before.clone()) }).await;
@@ -39,6 +46,10 @@ impl Commons {
         }
         changing.calls.retain(|(other, _)| Some(&**other) != agent);
         changing.since = Some(after.clone());
+        let began = if changing.calls.is_empty() { changing.began.take() } else { changing.began };
+        if let Some(began) = began.filter(|_| before != after) {
+            blocking(|| self.workspace.note_arrivals(&before, &after, began))?;
+        }
         // What the harness finds changed while a call is under way may be that call's work.
         let agent = agent.map(String::from).or_else(|| Some(changing.calls.last()?.0.clone()));
         self.journal.record(Event::Touched { agent, span: Span { before, after: after.clone() } }).await;
@@ -51,7 +62,7 @@ impl Commons {
 
     /// Ends the changes of `step`, and of the steps in it, whose calls were cut short.
     pub async fn abandon_changes(&self, step: &str) -> Result<()> {
-        let Changing { calls, since } = self.changing.lock().await.clone();
+        let Changing { calls, since, .. } = self.changing.lock().await.clone();
         for ((agent, _), since) in calls.iter().filter(|(agent, _)| is_within(agent, step)).zip(since.iter().cycle()) {
             self.end_change(Some(agent), since.clone()).await?;
         }

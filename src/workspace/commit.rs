@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use similar::{Algorithm, DiffTag, capture_diff_slices};
 
 use super::repository::{Branch, Repository, git, line, run};
-use super::store::{CACHES, Change, Entry, Paths, Store};
+use super::store::{Change, Entry, Store};
 use super::{Workspace, names};
 use crate::protocol::Span;
 
@@ -58,13 +58,8 @@ impl Workspace {
             }
         }
         store.flush()?;
-        let caches = self.0.state.join(CACHES);
-        let scratch = std::fs::create_dir_all(&caches).and_then(|()| tempfile::tempdir_in(caches))?;
-        let at = |index| Branch { repository, store: &store, index, submodules: Paths::new(), tip: None };
-        let branch = at(scratch.path().join("index"));
-        run(&mut branch.git(top, &["read-tree", head.as_deref().unwrap_or("--empty")]), b"")?;
-        let tree = || line(&mut branch.git(top, &["write-tree", "--missing-ok"]), b"");
-        let (clean, tree) = (tree()?, branch.stage(&committed).and_then(|()| tree())?);
+        let mut branch = Branch::new(repository, &store, &self.0.state, head.clone())?;
+        let (clean, tree) = (branch.tree()?, branch.stage(&committed).and_then(|()| branch.tree())?);
         if tree == clean {
             return Ok((None, names(left)));
         }
@@ -74,7 +69,8 @@ impl Workspace {
         }
         commit.args(["commit-tree", "--no-gpg-sign", &tree]).args(head.iter().flat_map(|parent| ["-p", parent]));
         let commit = line(&mut commit, message.replace('\0', "").as_bytes())?;
-        at(own.join("index")).stage(&staged)?;
+        branch.index = own.join("index");
+        branch.stage(&staged)?;
         let old = head.as_deref().unwrap_or_default();
         run(git(top).args(["update-ref", "-m", "foxden: auto-commit", "HEAD", &commit, old]), b"")?;
         Ok((Some(commit), names(left)))

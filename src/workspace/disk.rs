@@ -20,6 +20,7 @@ use rustix::io::Errno;
 
 use super::store::{Change, Entry, Files, Kind, Paths, Store};
 use crate::safety::Guard;
+pub use crate::safety::remove_all;
 
 /// Larger files are in no snapshot.
 pub const FILE_BYTES: u64 = 32 << 20;
@@ -278,22 +279,4 @@ pub fn discard(folder: &Path, trash: &Path) -> Result<()> {
         Err(_) => remove_all(trash)?,
     }
     Ok(())
-}
-
-/// Removes whatever is at `path`, even read-only folders, such as overlays and Go's module cache leave.
-pub fn remove_all(path: &Path) -> Result<()> {
-    fn unlock(folder: &Path) {
-        fs::set_permissions(folder, Permissions::from_mode(0o700)).ok();
-        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-        entries.filter(|entry| entry.file_type().is_ok_and(|it| it.is_dir())).for_each(|entry| unlock(&entry.path()));
-    }
-    let removed = match path.symlink_metadata() {
-        Err(_) => Ok(()),
-        Ok(meta) if meta.is_dir() => fs::remove_dir_all(path).or_else(|_| {
-            unlock(path);
-            fs::remove_dir_all(path)
-        }),
-        Ok(_) => fs::remove_file(path),
-    };
-    removed.with_context(|| format!("cannot remove {}", path.display()))
 }

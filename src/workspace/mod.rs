@@ -14,6 +14,7 @@ mod snapshot;
 mod store;
 #[cfg(test)]
 mod tests;
+mod undo;
 mod warm;
 mod watch;
 mod worktree;
@@ -25,7 +26,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock};
 
 use anyhow::Result;
 
-pub use self::deliver::{Delivery, Undo};
+pub use self::deliver::Delivery;
 pub use self::merge::Merged;
 use self::repository::Repository;
 pub use self::repository::commit_times;
@@ -33,6 +34,7 @@ pub(crate) use self::scan::{affected, is_generated, settled_stamp};
 use self::snapshot::Latest;
 use self::store::Store;
 pub(crate) use self::store::{Paths, covers};
+pub use self::undo::Undo;
 pub use self::worktree::Worktree;
 pub(crate) use self::{scan::holds, watch::Watch};
 use crate::config::digest;

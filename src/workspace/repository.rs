@@ -14,10 +14,11 @@ use std::time::UNIX_EPOCH;
 use anyhow::{Context, Result, ensure};
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
-use super::scan::{read_rules, version};
+use super::scan::read_rules;
 use super::store::{CACHES, Change, Entry, Kind, Paths, Store, covers, split_paths};
 use super::{Workspace, disk};
 use crate::protocol::Rev;
+use crate::safety::Stamp;
 
 /// No hook or monitor runs, no reflog grows, no file appears beside the user's index, and what is written lasts.
 const SETTINGS: &[&str] = &[
@@ -70,7 +71,7 @@ impl Repository {
         let names = ["index", "packed-refs", "reftable/tables.list", "info/exclude"].map(OsStr::new);
         let mut hasher = DefaultHasher::new();
         for path in names.iter().chain([&branch]).flat_map(|name| [self.own.join(name), self.common.join(name)]) {
-            (branch, path.metadata().ok().as_ref().map(version)).hash(&mut hasher);
+            (branch, path.metadata().ok().as_ref().map(Stamp::of)).hash(&mut hasher);
         }
         hasher.finish()
     }
@@ -111,52 +112,59 @@ impl Workspace {
     pub fn publish(&self, base: &Rev, landings: &[(Rev, String)]) -> Result<Option<String>> {
         let Some(repository) = self.0.repository() else { return Ok(None) };
         let (store, name) = (self.store()?, format!("foxden/{}", self.0.run));
-        let caches = self.0.state.join(CACHES);
-        let scratch = std::fs::create_dir_all(&caches).and_then(|()| tempfile::tempdir_in(caches))?;
-        let mut branch = Branch {
-            repository,
-            store: &store,
-            index: scratch.path().join("index"),
-            submodules: Paths::new(),
-            tip: store.load(base)?.head,
-        };
-        let build = |branch: &mut Branch| -> Result<()> {
-            branch.start(base)?;
-            let mut last = base;
-            for (rev, message) in landings {
-                branch.stage(&store.changes(last, rev)?)?;
-                branch.commit(rev, message)?;
-                last = rev;
-            }
-            branch.point(&name)
-        };
-        build(&mut branch).with_context(|| format!("cannot write the branch {name}"))?;
+        let mut branch = Branch::new(repository, &store, &self.0.state, store.load(base)?.head)?;
+        branch.build(base, landings, &name).with_context(|| format!("cannot write the branch {name}"))?;
         Ok(branch.tip.map(|_| name))
     }
 }
 
 /// A branch under construction, in an index of its own.
 pub struct Branch<'a> {
-    pub repository: &'a Repository,
-    pub store: &'a Store,
+    repository: &'a Repository,
+    store: &'a Store,
     pub index: PathBuf,
     /// Their files belong to other repositories, so the branch cannot hold them.
-    pub submodules: Paths,
-    pub tip: Option<String>,
+    submodules: Paths,
+    tip: Option<String>,
+    _scratch: tempfile::TempDir,
 }
 
-impl Branch<'_> {
-    pub fn git(&self, folder: &Path, args: &[&str]) -> Command {
+impl<'a> Branch<'a> {
+    /// One that starts at `tip`, with its index under the state folder `state`.
+    pub fn new(repository: &'a Repository, store: &'a Store, state: &Path, tip: Option<String>) -> Result<Self> {
+        let caches = state.join(CACHES);
+        let scratch = std::fs::create_dir_all(&caches).and_then(|()| tempfile::tempdir_in(caches))?;
+        let index = scratch.path().join("index");
+        let branch = Self { repository, store, index, submodules: Paths::new(), tip, _scratch: scratch };
+        run(&mut branch.git(&repository.top, &["read-tree", branch.tip.as_deref().unwrap_or("--empty")]), b"")?;
+        Ok(branch)
+    }
+
+    /// The id of the index's tree.
+    pub fn tree(&self) -> Result<String> {
+        line(&mut self.git(&self.repository.top, &["write-tree", "--missing-ok"]), b"")
+    }
+
+    fn git(&self, folder: &Path, args: &[&str]) -> Command {
         let mut command = git(folder);
         command.env("GIT_INDEX_FILE", &self.index).args(["-c", "core.sparseCheckout=false"]).args(args);
         command
     }
 
-    /// Reads the user's HEAD, and commits on top of it however `base` differs.
+    fn build(&mut self, base: &Rev, landings: &[(Rev, String)], name: &str) -> Result<()> {
+        self.start(base)?;
+        let mut last = base;
+        for (rev, message) in landings {
+            self.stage(&self.store.changes(last, rev)?)?;
+            self.commit(rev, message)?;
+            last = rev;
+        }
+        self.point(name)
+    }
+
+    /// Commits on top of the user's HEAD however `base` differs.
     fn start(&mut self, base: &Rev) -> Result<()> {
-        let (Repository { root, top, .. }, state) = (self.repository, self.store.load(base)?);
-        run(&mut self.git(top, &["read-tree", self.tip.as_deref().unwrap_or("--empty")]), b"")?;
-        let clean = line(&mut self.git(top, &["write-tree", "--missing-ok"]), b"")?;
+        let (root, state, clean) = (&self.repository.root, self.store.load(base)?, self.tree()?);
         let mut committed = BTreeMap::new();
         for record in split_paths(&run(&mut self.git(root, &["ls-files", "-sz"]), b"")?) {
             let mut halves = record.as_bytes().splitn(2, |&byte| byte == b'\t');
@@ -179,7 +187,7 @@ impl Branch<'_> {
             }
         }
         self.stage(&changes)?;
-        if line(&mut self.git(top, &["write-tree", "--missing-ok"]), b"")? != clean {
+        if self.tree()? != clean {
             self.commit(base, "Record the work that was uncommitted when the run began")?;
         }
         Ok(())
@@ -219,10 +227,8 @@ impl Branch<'_> {
 
     /// Commits the index, dated when `rev` was made, so that a second try gives the same commit.
     fn commit(&mut self, rev: &Rev, message: &str) -> Result<()> {
-        let top = &self.repository.top;
         let date = format!("@{} +0000", self.store.shared.keep(rev)?.duration_since(UNIX_EPOCH)?.as_secs());
-        let tree = line(&mut self.git(top, &["write-tree", "--missing-ok"]), b"")?;
-        let mut commit = self.git(top, &["commit-tree", "--no-gpg-sign", &tree]);
+        let mut commit = self.git(&self.repository.top, &["commit-tree", "--no-gpg-sign", &self.tree()?]);
         commit.args(self.tip.iter().flat_map(|parent| ["-p", parent]));
         for who in ["AUTHOR", "COMMITTER"] {
             let facts = [("NAME", "foxden"), ("EMAIL", "foxden@localhost"), ("DATE", &date)];

@@ -6,9 +6,8 @@ use std::fs::{self, Metadata};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 use git2::Oid;
@@ -18,6 +17,7 @@ use super::Project;
 use super::disk::{self, FILE_BYTES};
 use super::store::{Entry, Files, Kind, Paths, State, Store, covers};
 use super::watch::Watch;
+use crate::safety::Stamp;
 
 const FILES: usize = 1_000_000;
 const TREE_BYTES: u64 = 8 << 30;
@@ -28,8 +28,16 @@ const REREAD_BYTES: u64 = 64 << 10;
 const ADVICE: &str = "list the bulk in .gitignore, or start in a subfolder";
 
 /// What tools rewrite as they run. It is left out even where it was committed, or no two changes would merge.
-pub const LITTER: &[&str] =
-    &["__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".coverage", ".DS_Store"];
+pub const LITTER: &[&str] = &[
+    "__pycache__",
+    ".pytest_cache",
+    ".mypy_cache",
+    ".ruff_cache",
+    ".hypothesis",
+    ".coverage",
+    ".nyc_output",
+    ".DS_Store",
+];
 /// Folders that count as ignored with no `.gitignore`: a suffix of the name, and a file that must be beside or in it.
 const GENERATED: &[(&str, &str)] = &[
     ("node_modules", ""),
@@ -38,6 +46,8 @@ const GENERATED: &[(&str, &str)] = &[
     (".nox", ""),
     ("target", "../Cargo.toml"),
     ("target", "../pom.xml"),
+    ("coverage", "lcov-report"),
+    ("coverage", "coverage-final.json"),
     ("", "pyvenv.cfg"),
     ("", "CACHEDIR.TAG"),
 ];
@@ -79,7 +89,13 @@ struct Trail<'a> {
     watch: Option<&'a mut Watch>,
 }
 
-impl Scan<'_> {
+impl<'a> Scan<'a> {
+    /// Of the tree at `root`, which was given nothing beside its files.
+    pub fn new(project: &'a Project, root: &'a Path, tracked: &'a Paths) -> Self {
+        static NONE: Paths = Paths::new();
+        Self { project, root, tracked, seeded: &NONE }
+    }
+
     /// Everything in the tree but `.git`, or `only` what is at, above and under some paths.
     pub fn list(&self, only: Option<&Paths>, watch: Option<&mut Watch>) -> Result<Vec<Found>> {
         let rules = self.project.repository().map(|repository| repository.outer_rules()).unwrap_or_default();
@@ -217,11 +233,6 @@ pub fn affected(mut changed: Paths) -> Paths {
     changed
 }
 
-/// Changes whenever a file does. The time of the last status change is in it, as no program can set that back.
-pub fn version(meta: &Metadata) -> impl Hash + use<> {
-    (meta.ino(), meta.len(), meta.mode(), meta.mtime(), meta.mtime_nsec(), meta.ctime(), meta.ctime_nsec())
-}
-
 /// A number that changes whenever the file at `path` does, unless that was written too lately to promise it.
 pub fn settled_stamp(path: &Path, meta: Metadata) -> Option<u64> {
     let file = Found { path: path.into(), class: Class::Source, meta };
@@ -231,15 +242,12 @@ pub fn settled_stamp(path: &Path, meta: Metadata) -> Option<u64> {
 impl Found {
     fn stamp(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
-        (&self.path, self.class, version(&self.meta)).hash(&mut hasher);
+        (&self.path, self.class, Stamp::of(&self.meta)).hash(&mut hasher);
         hasher.finish()
     }
 
-    /// Whether a write after `now` must change the stamp. One within the same tick of the disk's clock would not.
     fn is_settled(&self, now: SystemTime) -> bool {
-        let changed = Duration::new(self.meta.ctime().unsigned_abs(), self.meta.ctime_nsec() as u32);
-        let tick = Duration::from_millis(if changed.subsec_nanos() == 0 { 2500 } else { 50 });
-        now.duration_since(UNIX_EPOCH).is_ok_and(|now| changed + tick < now)
+        Stamp::of(&self.meta).is_settled(now)
     }
 }
 

@@ -111,8 +111,7 @@ impl Workspace {
         if latest.watch.is_none() && (latest.size.max(latest.tracked.len()) >= LARGE || latest.scans >= SCANS) {
             (latest.watch, latest.snapshot) = (Some(Watch::new()), None);
         }
-        let scan =
-            Scan { project: &self.0, root: self.0.guard.root(), tracked: &latest.tracked, seeded: &Paths::new() };
+        let scan = Scan::new(&self.0, self.0.guard.root(), &latest.tracked);
         let found = scan.list(None, latest.watch.as_mut())?;
         latest.size = found.len();
         latest.scans += usize::from(!found.iter().any(is_linked));
@@ -122,8 +121,7 @@ impl Workspace {
 
     /// The `last` snapshot with the `changed` paths as they are now, unless others may have changed with them.
     fn amend(&self, latest: &mut Latest, last: (Rev, State), changed: &Paths) -> Result<Option<(Rev, State)>> {
-        let scan =
-            Scan { project: &self.0, root: self.0.guard.root(), tracked: &latest.tracked, seeded: &Paths::new() };
+        let scan = Scan::new(&self.0, self.0.guard.root(), &latest.tracked);
         let mut found = scan.list(Some(changed), latest.watch.as_mut())?;
         found.retain(|file| covers(changed, &file.path));
         // The kernel names only the hard link that was written through.

@@ -118,25 +118,38 @@ impl Store {
 
     /// The state that `rev` names.
     pub fn load(&self, rev: &Rev) -> Result<State> {
-        let commit = self.commit(rev)?;
-        let field = |name| commit.message().ok()?.lines().find_map(|line| line.strip_prefix(name));
+        let (commit, (private, unseen)) = (self.commit(rev)?, self.hidden(rev)?);
         let files = self.shared.files(commit.tree_id(), &|_, _| true)?;
-        let mut state = State { files, head: field("Head: ").map(String::from), ..State::default() };
-        if let Some(id) = field("Private: ") {
-            state.private = self.private.files(self.private.repo.find_commit(id.parse()?)?.tree_id(), &|_, _| true)?;
-            let unseen = state.private.remove(OsStr::new(UNSEEN)).context("a snapshot is damaged")?;
-            state.unseen = split_paths(&self.read(unseen)?).collect();
-        }
-        Ok(state)
+        Ok(State { files, private, unseen, head: field(&commit, "Head: ").map(String::from) })
     }
 
-    /// What turns the files of `from` into those of `to`. Folders that are the same in both are not read.
+    /// The [`State::private`] and [`State::unseen`] of `rev`.
+    fn hidden(&self, rev: &Rev) -> Result<(Files, Paths)> {
+        let commit = self.commit(rev)?;
+        let Some(id) = field(&commit, "Private: ") else { return Ok(Default::default()) };
+        let mut private = self.private.files(self.private.repo.find_commit(id.parse()?)?.tree_id(), &|_, _| true)?;
+        let unseen = private.remove(OsStr::new(UNSEEN)).context("a snapshot is damaged")?;
+        Ok((private, split_paths(&self.read(unseen)?).collect()))
+    }
+
+    /// What turns the files of `from` into those of `to`.
     pub fn changes(&self, from: &Rev, to: &Rev) -> Result<Vec<Change>> {
-        let (from, to) = (self.commit(from)?.tree()?, self.commit(to)?.tree()?);
-        let apart = |tree: &git2::Tree, other: &git2::Tree| {
-            self.shared.files(tree.id(), &|folder, id| !other.get_path(folder).is_ok_and(|twin| twin.id() == id))
-        };
-        Ok(changes(&apart(&from, &to)?, &apart(&to, &from)?))
+        Ok(changes(&self.apart(from, to)?, &self.apart(to, from)?))
+    }
+
+    /// The same with the private files, and without those that only came into view, as when an ignore rule goes.
+    pub fn undoable(&self, from: &Rev, to: &Rev) -> Result<Vec<Change>> {
+        let ((mut before, unseen), (mut after, _)) = (self.hidden(from)?, self.hidden(to)?);
+        before.extend(self.apart(from, to)?);
+        after.extend(self.apart(to, from)?);
+        Ok(changes(&before, &after).into_iter().filter(|it| it.from.is_some() || !covers(&unseen, &it.path)).collect())
+    }
+
+    /// The files of `rev`. Folders that are the same in `other` are not read.
+    fn apart(&self, rev: &Rev, other: &Rev) -> Result<Files> {
+        let other = self.commit(other)?.tree()?;
+        let differs = |folder: &Path, id: Oid| !other.get_path(folder).is_ok_and(|twin| twin.id() == id);
+        self.shared.files(self.commit(rev)?.tree_id(), &differs)
     }
 
     /// The files of `rev` that are not at or under `paths`. Only the folders above those are read.
@@ -176,6 +189,11 @@ impl Store {
         sync(state)?;
         [SHARED, PRIVATE].iter().try_for_each(|name| Objects::open(state.join(name), "")?.repack())
     }
+}
+
+/// The rest of the line of a snapshot's message that starts with `name`.
+fn field<'a>(commit: &'a git2::Commit, name: &str) -> Option<&'a str> {
+    commit.message().ok()?.lines().find_map(|line| line.strip_prefix(name))
 }
 
 /// The paths of a list that is separated by NUL bytes.

@@ -157,8 +157,7 @@ impl Worktree {
     pub fn has_hidden_files(&self) -> Result<bool> {
         let manifest = self.manifest()?;
         let tracked: Paths = self.workspace.store()?.load(&manifest.written)?.files.into_keys().collect();
-        let scan =
-            Scan { project: &self.workspace.0, root: &self.tree, tracked: &tracked, seeded: &manifest.seeds.all };
+        let scan = Scan { seeded: &manifest.seeds.all, ..Scan::new(&self.workspace.0, &self.tree, &tracked) };
         Ok(scan.list(None, None)?.iter().any(|it| matches!(it.class, Class::Ignored | Class::Denied)))
     }
 
@@ -216,7 +215,7 @@ impl Worktree {
         let same = sources.filter(|it| mounted && files.get(&it.path) == user.files.get(&it.path));
         let times: HashMap<_, _> = same.filter_map(|it| Some((&*it.path, it.meta.modified().ok()?))).collect();
         let paths: Paths = files.keys().cloned().collect();
-        let scan = Scan { project: &self.workspace.0, root: &self.tree, tracked: &paths, seeded: &Paths::new() };
+        let scan = Scan::new(&self.workspace.0, &self.tree, &paths);
         if reused {
             self.refit(&mut store, &scan, &files, &times)?;
         } else {
@@ -251,8 +250,7 @@ impl Worktree {
 
     fn scan(&self, store: &mut Store, manifest: &Manifest) -> Result<State> {
         let tracked: Paths = store.load(&manifest.written)?.files.into_keys().collect();
-        let scan =
-            Scan { project: &self.workspace.0, root: &self.tree, tracked: &tracked, seeded: &manifest.seeds.all };
+        let scan = Scan { seeded: &manifest.seeds.all, ..Scan::new(&self.workspace.0, &self.tree, &tracked) };
         let mut found = scan.list(None, None)?;
         found.retain(|it| tracked.contains(&it.path) || !manifest.seeds.all.contains(&it.path));
         let state = scan.record(store, &found, Some(&self.cache()))?;

@@ -188,3 +188,21 @@ fn a_gap_is_filled_through_the_route_that_the_server_has() {
     fill(&completions("length"), "2").exits(1).says("did not stop");
     fill(&serve(Router::new()), "2").exits(1).says("use file_edit");
 }
+
+#[test]
+fn a_patch_between_a_file_and_its_copy_goes_to_the_file() {
+    let names = [
+        ("f", "f.new"),
+        ("f", "absent"),
+        ("f", "/tmp/f"),
+        ("f.orig", "f"),
+        ("old/f", "new/f"),
+        ("a/project/f", "b/project/f"),
+    ];
+    for (old, new) in names {
+        let den = Den::folder(&[("f", "1\n"), ("f.new", "1\n2\n"), ("f.orig", "1\n")]);
+        let patch = format!("--- {old}\t2020-01-01 00:00:00\n+++ {new}\t2020-01-01 00:00:01\n@@ -1 +1,2 @@\n 1\n+2\n");
+        den.tool("file_patch", json!({"patch": patch})).exits(0).says("Edited f.");
+        assert_eq!(["f", "f.new", "f.orig"].map(|name| den.read(name)), ["1\n2\n", "1\n2\n", "1\n"], "{old} {new}");
+    }
+}

@@ -121,3 +121,30 @@ fn a_rewrite_that_was_taken_back_twice_because_of_a_crash_does_not_confuse_it() 
     den.foxden(&["undo"]).exits(0);
     assert_eq!(den.read("calc.py"), CALC[0].1);
 }
+
+#[test]
+fn a_file_that_was_moved_out_of_an_ignored_folder_is_not_deleted() {
+    let den = Den::repo(&[(".gitignore", "drafts/\n*.log\n"), ("old", "tracked\n")]);
+    for name in ["drafts/essay", "drafts/run.log", "drafts/deep/poem"] {
+        den.write(name, name);
+    }
+    let edit = call("file_edit", json!({"path": "essay", "old_str": "drafts", "new_str": "edited"}));
+    let steps = vec![shell("mv drafts/* .; cp -p old copy"), edit, shell("mv old new; echo more >> new")];
+    den.with(&Model::steps(steps), &RUN).exits(0);
+    den.foxden(&["undo"]).exits(0).says("essay stays: it was moved there");
+    assert!(["essay", "run.log", "deep/poem"].iter().all(|name| den.read(name) == format!("drafts/{name}")));
+    assert!(den.read("old") == "tracked\n" && !den.has("new") && !den.has("copy"));
+}
+
+#[test]
+fn an_edit_that_the_user_made_during_a_command_can_be_had_back_as_undo_says() {
+    let den = Den::folder(&[("mine", "old")]);
+    let model = Model::steps(vec![shell("touch begun; until grep -q new mine; do sleep 0.05; done")]);
+    let live = den.start(&model, &RUN);
+    eventually("the command runs", || den.has("begun"));
+    den.write("mine", "new");
+    live.finish().exits(0);
+    let undone = den.foxden(&["undo"]).exits(0).says("any edit that you made while a command");
+    let command = undone.stdout.lines().last().unwrap().replace("FILE", "mine");
+    assert_eq!(std::process::Command::new("sh").args(["-c", &command]).output().unwrap().stdout, b"new");
+}

@@ -35,8 +35,30 @@ fn tree<'a>(text: &'a str, line: &Regex) -> Vec<Leaf<'a>> {
     leaves
 }
 
-/// `node --test`, as TAP or spec.
+/// tape, whose TAP has a line for each assertion, under a comment that names its test.
+fn tape(text: &str) -> Option<Tally> {
+    let main = &text[..re!(r"(?m)^# tests [0-9]+\n# pass  [0-9]+$").find(text)?.start()];
+    let mut tally = Tally::default();
+    for (header, body) in sections(main, re!(r"(?m)^# (.+)$")) {
+        let mut asserts = sections(body, re!(r"(?m)^(not )?ok [0-9]+.*$"));
+        asserts.retain(|(line, _)| !re!(" # (SKIP|TODO)").is_match(&line[0]));
+        for (line, detail) in asserts {
+            match line.get(1) {
+                Some(_) => tally.fail(&header[1], &format!("{}{}", &line[0], until(detail, re!(r"(?m)^ +stack: ")))),
+                None => tally.passed.push(header[1].into()),
+            }
+        }
+    }
+    tally.ran = Some(tally.named());
+    Some(tally)
+}
+
+/// `node --test`, as TAP or spec, or else tape, whose summary is much the same.
 pub fn node(text: &str) -> Option<Tally> {
+    tape(text).or_else(|| built_in(text))
+}
+
+fn built_in(text: &str) -> Option<Tally> {
     let total = sum(text, re!(r"(?m)^(?:#|ℹ) (?:pass|fail|cancelled) +([0-9]+)$"))?;
     let line = re!(r"(?m)^( *)(?:(ok|not ok) [0-9]+ - |# Subtest: )(.*)$");
     let spec = re!(r"(?m)^( *)(?:(✔|✖) |▶ )(.*?)(?: \([0-9.]+ms\))?$");

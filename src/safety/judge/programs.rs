@@ -1,9 +1,6 @@
 //! What is known of single programs.
 
 use std::path::{Component, Path, PathBuf};
-use std::sync::LazyLock;
-
-use regex::Regex;
 
 use super::{Args, Shell, UNKNOWN, Verdict, WRAPPER_DEPTH, listed};
 use crate::safety::guard::real;
@@ -50,14 +47,6 @@ const WRECKERS: &str = "mkfs mke2fs mkswap wipefs fdisk sfdisk parted blkdiscard
 const SYSTEM_FOLDERS: &str =
     "/bin /boot /dev /etc /home /lib /lib64 /opt /root /sbin /srv /sys /usr /var /Users /System";
 const DISKS: &str = "sd hd vd xvd nvme mmcblk disk rdisk mapper/ dm- md loop mem kmem";
-
-/// A sed script that only prints, deletes or substitutes: no `w`, no `e`.
-static PLAIN_SED: LazyLock<Regex> = LazyLock::new(|| {
-    let text = r"(?:[^/\\\[\n]|\\[^\n]|\[[^/\]\n]+\])*";
-    let address = format!(r"(?:[0-9$+]+|/{text}/)");
-    let script = format!(r"^(?: *(?:{address}(?:,{address})?)? *(?:[pdq=]|s/{text}/{text}/[gpi0-9]*) *(?:;|$))+$");
-    Regex::new(&script).expect("a built-in pattern is valid")
-});
 
 impl Shell<'_> {
     /// Judges one simple command. `input` is a here-document given to it.
@@ -183,7 +172,7 @@ fn only_reads(name: &str, args: Args) -> bool {
         "uniq" | "xxd" => args.operands("").len() < 2,
         "sed" => {
             let plain = args.0.iter().all(|arg| !arg.starts_with('-') || listed("-n -E -r", arg));
-            plain && args.operands("").first().is_some_and(|script| PLAIN_SED.is_match(script))
+            plain && args.operands("").first().is_some_and(|script| is_plain_sed(script))
         }
         "awk" => {
             let plain = args.0.iter().all(|arg| !arg.starts_with('-') || arg.starts_with("-F"));
@@ -191,6 +180,13 @@ fn only_reads(name: &str, args: Args) -> bool {
         }
         _ => READERS_UNLESS.iter().any(|&(reader, flags)| reader == name && !args.has(flags)),
     }
+}
+
+/// Whether a sed script only prints, deletes or substitutes: no `w`, no `e`.
+fn is_plain_sed(script: &str) -> bool {
+    const TEXT: &str = r"(?:[^/\\\[\n]|\\[^\n]|\[[^/\]\n]+\])*";
+    const SCRIPT: &str = r"^(?: *(?:PLACE(?:,PLACE)?)? *(?:[pdq=]|s/TEXT/TEXT/[gpi0-9]*) *(?:;|$))+$";
+    re!(&SCRIPT.replace("PLACE", "(?:[0-9$+]+|/TEXT/)").replace("TEXT", TEXT)).is_match(script)
 }
 
 /// The verdict on writing to `path`.

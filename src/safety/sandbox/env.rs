@@ -95,6 +95,14 @@ pub(super) fn target_dirs() -> impl Iterator<Item = PathBuf> {
         .map(|path| real(&path))
 }
 
+/// The build folder of the Cargo workspace that the crate at `project` is in, unless it is a workspace itself.
+pub(super) fn outer_target(project: &Path) -> Option<PathBuf> {
+    let manifest = |folder: &Path| crate::config::read_text(&folder.join("Cargo.toml")).ok();
+    let is_top = |folder: &&Path| manifest(folder).is_some_and(|text| text.contains("[workspace"));
+    let target = manifest(project).and_then(|_| project.ancestors().find(is_top))?.join("target");
+    (!target.starts_with(project) && !project.starts_with(&target)).then_some(target)
+}
+
 /// The caches of the programs that are installed. Missing ones are created, since a command could not do that.
 pub(super) fn caches(home: &Path) -> Vec<PathBuf> {
     let usual = home.join(if cfg!(target_os = "macos") { "Library/Caches" } else { ".cache" });

@@ -33,6 +33,7 @@ pub use container::validate;
 pub use loopback::Loopback;
 pub use outside::Outside;
 pub use process::watched;
+pub use scratch::remove_all;
 
 #[cfg(target_os = "linux")]
 use self::linux as native;
@@ -188,6 +189,11 @@ impl Sandbox {
     /// path, and can read the sources of its binds.
     pub fn can_mount(&self) -> bool {
         self.0.host.can_mount()
+    }
+
+    /// Where the root is on disk.
+    pub fn root(&self) -> &Path {
+        self.0.guard.root()
     }
 
     /// Where commands see the root.

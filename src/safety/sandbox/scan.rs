@@ -5,12 +5,10 @@ use std::fs;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
-use rustix::fs::{FileType, Stat};
-
-use crate::safety::Guard;
 use crate::safety::guard::{DEPENDENCIES, real};
+use crate::safety::{Guard, Stamp};
 
 /// Files of one denied folder that are checked for hard links.
 const LINK_CHECKS: usize = 1000;
@@ -34,11 +32,9 @@ pub(super) struct Scanner {
     repos: Option<BTreeSet<PathBuf>>,
 }
 
-type Stamp = [i128; 3];
-
 #[derive(Debug, Default)]
 struct Listing {
-    /// Inode and change time. `None` if the folder could change again within the same tick of the clock.
+    /// `None` if the folder could change again within the same tick of the clock.
     stamp: Option<Stamp>,
     denied: Vec<PathBuf>,
     repo: bool,
@@ -50,7 +46,7 @@ impl Scanner {
     pub(super) fn scan(&mut self, guard: &Guard, top: &Path, tops: BTreeSet<PathBuf>) -> io::Result<Found> {
         let (denied, mut queue): (Vec<_>, Vec<_>) = tops.into_iter().partition(|top| denies(guard, top));
         let changed = |folder: &PathBuf, listing: &mut Listing| {
-            !rustix::fs::lstat(folder).is_ok_and(|stat| listing.stamp == Some(stamp(&stat)))
+            !folder.symlink_metadata().is_ok_and(|meta| listing.stamp == Some(Stamp::of(&meta)))
         };
         let changed = self.listings.extract_if(changed).map(|(folder, _)| folder);
         // A link may have taken the place of a folder above.
@@ -111,20 +107,10 @@ fn denies(guard: &Guard, path: &Path) -> bool {
     guard.denies(path.strip_prefix(guard.root()).or(path.strip_prefix(guard.project())).unwrap_or(path))
 }
 
-fn stamp(stat: &Stat) -> Stamp {
-    [stat.st_ino.into(), stat.st_ctime.into(), stat.st_ctime_nsec.into()]
-}
-
-fn has_settled(&[_, secs, nanos]: &Stamp) -> bool {
-    let tick = Duration::from_millis(if nanos == 0 { 2000 } else { 20 });
-    let changed = SystemTime::UNIX_EPOCH + Duration::new(secs.max(0) as u64, nanos as u32);
-    changed.elapsed().is_ok_and(|age| age > tick)
-}
-
 /// Lists `folder`, if it is one, and adds the folders in it to `queue`.
 fn list(guard: &Guard, folder: &Path, queue: &mut Vec<PathBuf>) -> Option<Listing> {
-    let stat = rustix::fs::lstat(folder).ok().filter(|stat| FileType::from_raw_mode(stat.st_mode).is_dir())?;
-    let mut listing = Listing { stamp: Some(stamp(&stat)).filter(has_settled), ..Listing::default() };
+    let stamp = Stamp::of(&folder.symlink_metadata().ok().filter(fs::Metadata::is_dir)?);
+    let mut listing = Listing { stamp: stamp.is_settled(SystemTime::now()).then_some(stamp), ..Listing::default() };
     let entries = match folder.read_dir() {
         Ok(entries) => entries,
         Err(error) if error.kind() == ErrorKind::NotFound => return None,

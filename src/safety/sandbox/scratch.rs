@@ -6,6 +6,8 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use anyhow::Context;
+
 /// Long enough for a new folder's owner to have locked it.
 const GRACE: Duration = Duration::from_secs(60);
 
@@ -31,7 +33,7 @@ impl Scratch {
         for entry in parent.read_dir().into_iter().flatten().flatten() {
             let age = entry.metadata().and_then(|meta| meta.modified()).ok().and_then(|time| time.elapsed().ok());
             if age > Some(GRACE) && File::open(entry.path()).is_ok_and(|folder| folder.try_lock().is_ok()) {
-                remove(&entry.path());
+                remove_all(&entry.path()).ok();
             }
         }
     }
@@ -39,17 +41,24 @@ impl Scratch {
 
 impl Drop for Scratch {
     fn drop(&mut self) {
-        remove(&self.path);
+        remove_all(&self.path).ok();
     }
 }
 
-/// Go and overlayfs leave folders that even their owner must unlock first.
-fn remove(folder: &Path) {
-    if fs::remove_dir_all(folder).is_err() && fs::set_permissions(folder, Permissions::from_mode(0o700)).is_ok() {
-        let entries = folder.read_dir().into_iter().flatten().flatten();
-        entries
-            .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
-            .for_each(|entry| remove(&entry.path()));
-        let _ = fs::remove_dir_all(folder);
+/// Removes whatever is at `path`, even read-only folders, such as overlays and Go's module cache leave.
+pub fn remove_all(path: &Path) -> anyhow::Result<()> {
+    fn unlock(folder: &Path) {
+        fs::set_permissions(folder, Permissions::from_mode(0o700)).ok();
+        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+        entries.filter(|entry| entry.file_type().is_ok_and(|it| it.is_dir())).for_each(|entry| unlock(&entry.path()));
     }
+    let removed = match path.symlink_metadata() {
+        Err(_) => Ok(()),
+        Ok(meta) if meta.is_dir() => fs::remove_dir_all(path).or_else(|_| {
+            unlock(path);
+            fs::remove_dir_all(path)
+        }),
+        Ok(_) => fs::remove_file(path),
+    };
+    removed.with_context(|| format!("cannot remove {}", path.display()))
 }

@@ -65,15 +65,16 @@ impl View {
         let depth = root.iter().count() - top.iter().count();
         let mut view = Self::default();
         (view.cwd, view.network, view._tree) = (cwd.into(), network, Some(tree.clone()));
-        view.env = env::unattended(&repo::SETTINGS, tree.host.container.is_none());
         let visible_top = cwd.ancestors().nth(depth).unwrap_or(cwd);
         let mut builder =
             Builder { tree, view, top, visible_top, writable: !read_only, scratch: scratch(tree)?, files: 0 };
-        builder.temp();
+        let temp = builder.temp();
+        builder.git_settings(&temp);
         if tree.host.container.is_none() {
             builder.machine()?;
         }
         builder.workspace()?;
+        builder.outer_target(&temp);
         let found = builder.scan()?;
         builder.protect(&found)?;
         Ok(builder.view)
@@ -131,11 +132,33 @@ impl Builder<'_> {
         self.tree.host.container.is_some() || self.tree.host.support().has_mounts()
     }
 
-    fn temp(&mut self) {
+    /// Gives commands their temp folder, and says where they see it.
+    fn temp(&mut self) -> PathBuf {
         let from = self.scratch.join("tmp");
         let to = if self.has_own_files() { "/tmp".into() } else { from.clone() };
         self.view.env.extend(["TMPDIR", "TMP", "TEMP"].map(|name| (name.into(), to.clone().into())));
-        self.view.layers.push(Layer::Show { from, to, writable: true });
+        self.view.layers.push(Layer::Show { from, to: to.clone(), writable: true });
+        to
+    }
+
+    fn git_settings(&mut self, temp: &Path) {
+        // Git LFS stores a file even to tell whether it has changed, so `git status` needs somewhere to write.
+        let lfs = format!("{}/foxden-lfs", temp.display());
+        let settings = repo::SETTINGS.into_iter().chain((!self.writable).then_some(("lfs.storage", &*lfs)));
+        self.view.env.extend(env::unattended(&settings.collect::<Vec<_>>(), self.tree.host.container.is_none()));
+    }
+
+    /// Cargo builds a member of a workspace in a folder above the project. Commands in the user's tree share that, if
+    /// it is there and in the repository. Any others build in their temp folder.
+    fn outer_target(&mut self, temp: &Path) {
+        let guard = &self.tree.guard;
+        let Some(target) = env::outer_target(guard.project()) else { return };
+        let in_place = !guard.is_worktree();
+        if in_place && target.starts_with(self.top) && real(&target) == target && scan::is_skipped(&target) {
+            self.show(&target, self.writable);
+        } else if !in_place || env::target_dirs().next().is_none() {
+            self.view.env.push(("CARGO_TARGET_DIR".into(), temp.join("foxden-target").into()));
+        }
     }
 
     /// Everything outside the tree.

@@ -9,10 +9,8 @@ mod write;
 
 use std::collections::HashSet;
 use std::ops::Range;
-use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use regex::Regex;
 use similar::{Algorithm, DiffTag};
 
 use encoding::Encoding;
@@ -196,19 +194,16 @@ fn differences<'a>(old: &str, new: &'a str) -> Vec<(Range<usize>, &'a str)> {
 
 /// A new line such as `// rest unchanged`, if lines of `old` went missing with its arrival.
 fn placeholder<'a>(old: &str, new: &'a str) -> Option<&'a str> {
-    static PLACEHOLDER: LazyLock<Regex> = LazyLock::new(|| {
-        let pattern = r"(?ix-u)
-            ^(?:\#|//|/\*|\{/\*|<!--|--|;|\.\.\.|\(|\[) [\s.(\[]* (?:the\s|all\s|keep\s|your\s)* (?:
-                (?:rest|remainder|remaining|other|existing|previous|original|everything\selse)\b [\w\s]{0,40}
-                    (?:unchanged|the\ssame|as\sbefore|as\sis|omitted|here|\.\.\.)
-              | (?:rest|remainder)\sof\s(?:the\s)?(?:file|code|class|module|function|method|implementation)s?
-              | (?:existing|remaining|unchanged)\s(?:code|implementation|methods|functions)
-              | [\w\s]{0,40} omitted\sfor\sbrevity | unchanged | same\sas\sbefore | \.\.\.
-            ) [\s.)\]*/}>-]*$";
-        Regex::new(pattern).expect("the pattern is valid")
-    });
+    const PATTERN: &str = r"(?ix-u)
+        ^(?:\#|//|/\*|\{/\*|<!--|--|;|\.\.\.|\(|\[) [\s.(\[]* (?:the\s|all\s|keep\s|your\s)* (?:
+            (?:rest|remainder|remaining|other|existing|previous|original|everything\selse)\b [\w\s]{0,40}
+                (?:unchanged|the\ssame|as\sbefore|as\sis|omitted|here|\.\.\.)
+          | (?:rest|remainder)\sof\s(?:the\s)?(?:file|code|class|module|function|method|implementation)s?
+          | (?:existing|remaining|unchanged)\s(?:code|implementation|methods|functions)
+          | [\w\s]{0,40} omitted\sfor\sbrevity | unchanged | same\sas\sbefore | \.\.\.
+        ) [\s.)\]*/}>-]*$";
     let lines = |text| str::lines(text).map(str::trim).filter(|line| !line.is_empty()).collect::<HashSet<_>>();
     let (before, after) = (lines(old), lines(new));
     before.difference(&after).nth(1)?;
-    new.lines().map(str::trim).find(|line| !before.contains(line) && PLACEHOLDER.is_match(&line.replace('…', "...")))
+    new.lines().map(str::trim).find(|line| !before.contains(line) && re!(PATTERN).is_match(&line.replace('…', "...")))
 }

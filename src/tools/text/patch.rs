@@ -1,5 +1,7 @@
 //! Unified diffs as programs and models write them. A hunk is placed by its text; its numbers only break ties.
 
+use std::path::Path;
+
 use anyhow::{Context, Result, bail, ensure};
 
 const NO_FILE: &str = "/dev/null";
@@ -13,6 +15,8 @@ pub struct File {
     pub creates: bool,
     /// The permissions that it gets.
     pub mode: Option<u32>,
+    /// The name on its `---` line.
+    old: String,
     deletes: bool,
     renamed: Option<String>,
     hunks: Vec<Hunk>,
@@ -46,7 +50,8 @@ pub fn parse(patch: &str) -> Result<Vec<File>> {
             let [old, new] = [old, new].map(|text| name(text, prefixed));
             let mut file = files.pop_if(|_| in_header).unwrap_or_default();
             (file.creates, file.deletes) = (old == NO_FILE, new == NO_FILE);
-            file.path = if file.deletes || file.renamed.is_some() { old } else { new };
+            file.path = if file.deletes || file.renamed.is_some() { old.clone() } else { new };
+            file.old = old;
             files.push(file);
             (at, in_header) = (at + 1, false);
         } else if let Some(file) = files.last_mut() {
@@ -108,6 +113,21 @@ impl File {
             _ => {}
         }
         Ok(())
+    }
+
+    /// Works out which file under `root` is meant by `diff -u f f.new` or `diff -ru old new`, or by a `git diff` that
+    /// starts above the `project`.
+    pub fn find(&mut self, root: &Path, project: &Path) {
+        let (old, new) = (&*self.old, &*self.path);
+        let is_copy =
+            old.starts_with('/') || Path::new(old).ends_with(new) || re!(r"(\.(orig|bak|old)|~)$").is_match(old);
+        let twins = old.split_once('/').zip(new.split_once('/')).filter(|(old, new)| old.0 != new.0 && old.1 == new.1);
+        let above = new.match_indices('/').map(|(at, _)| at).find(|at| *at > 0 && project.ends_with(&new[..*at]));
+        let names = [(!is_copy).then_some(old), Some(new), twins.map(|(_, new)| new.1), above.map(|at| &new[at + 1..])];
+        let found = names.into_iter().flatten().find(|name| root.join(name).is_file());
+        if let Some(name) = found.filter(|_| !self.creates && self.renamed.is_none()) {
+            self.path = name.into();
+        }
     }
 
     /// Where the file is afterwards, unless it is deleted.

@@ -158,11 +158,12 @@ impl Chat {
     }
 
     async fn rewind(&mut self, mark: Option<&str>, mut text: String) -> Result<String> {
-        let Undone { restored, unclear } = self.conversation.rewind(mark).await?;
+        let undone = self.conversation.rewind(mark).await?;
+        let Undone { restored, unclear, .. } = &undone;
         self.measure();
         text += &if restored.is_empty() { ".".into() } else { format!(", and put back {}.", restored.join(", ")) };
         text.extend(unclear.iter().map(|file| format!("\n{file} stays: you or a call that was cut off changed it.")));
-        Ok(text)
+        Ok(text + &undone.notes())
     }
 
     fn context(&self) -> String {
