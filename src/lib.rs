@@ -48,6 +48,8 @@ pub mod agent;
 
 pub mod tools;
 
+pub mod provision;
+
 pub mod pool;
 
 pub mod checks;

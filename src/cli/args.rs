@@ -49,7 +49,7 @@ pub struct Args {
     endpoint: Option<String>,
     /// The model's name
     #[arg(long, value_name = "NAME", global = true)]
-    model: Option<String>,
+    pub model: Option<String>,
     /// Print one JSON object per line, and nothing else, on standard output
     #[arg(long, global = true)]
     json: bool,
@@ -207,6 +207,8 @@ pub enum Action {
     /// Put the pool between other coding tools and your models, as an OpenAI and Ollama server
     #[command(visible_alias = "start")]
     Serve(super::gateway::Serve),
+    /// Rent a GPU from RunPod, and lend it to every pool on this machine
+    Provision(super::provision::Provision),
     /// Check the programs that foxden needs, and its sandbox
     Doctor,
     /// Measure the model server, and say which of its flags to change
@@ -261,6 +263,11 @@ impl Args {
         layer.set("swarm.attempts", self.attempts);
         layer.set("checks", (!self.check.is_empty()).then_some(&self.check));
         layer
+    }
+
+    /// Whether a flag says never to ask. A setting does not count.
+    pub fn agrees(&self) -> bool {
+        self.yes || self.mode >= Some(Mode::Yolo)
     }
 
     /// How to print. Also switches colour off if asked to.

@@ -11,6 +11,7 @@ mod history;
 mod init;
 mod look;
 mod manual;
+mod provision;
 mod setup;
 mod tools;
 mod work;
@@ -123,6 +124,7 @@ async fn dispatch(mut args: Args, output: Output) -> Result<u8> {
         Action::Trust { revoke } => setup::trust(&project, revoke, output).map(|()| 0),
         Action::Tools(arguments) => tools::tools(project, arguments, output).await,
         Action::Serve(serve) => serve.run(project, output).await.map(|()| 0),
+        Action::Provision(provision) => provision.run(&project, &args, output).await,
         Action::McpServer => crate::serve::mcp::serve(project).await.map(|()| 0),
         Action::Acp => crate::serve::acp::serve(load).await.map(|()| 0),
         Action::Eval(arguments) => eval::eval(project, arguments, output).await,

@@ -1,5 +1,6 @@
-//! Gets the pool its backends: the configured ones, one found on loopback, or a `llama-server` of foxden's own.
+//! Gets the pool its backends: the configured and the rented ones, one found on loopback, or a `llama-server` of foxden's own.
 
+use std::collections::HashMap;
 use std::num::NonZero;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -10,14 +11,14 @@ use futures_util::future::join_all;
 use super::engine::{self, Primer, Progress, Server};
 use super::members::{Duty, Member};
 use super::route::Candidate;
-use super::{Dial, Pool};
-use crate::config::{BackendSettings, Config, Mode, Secret, Style};
+use super::{Dial, Pool, Rental, Rentals};
+use crate::config::{BackendSettings, Config, Mode, Secret, Style, variable};
 use crate::llm::{self, Backend, ErrorKind, Info};
 use crate::protocol::Event;
 
 /// Below this many parameters, a model whose template has no tools will not manage them from a description either.
 const SMALL_MODEL: u64 = 4_000_000_000;
-/// The time between tries to reach a backend that has not answered yet.
+/// The time between tries to reach a backend that has not answered yet, and between looks for rented ones.
 const REDIAL: Duration = Duration::from_secs(3);
 
 /// A place in the pool. With no `endpoint` in its settings, a server is found or started for it.
@@ -25,29 +26,44 @@ struct Seat {
     index: usize,
     config: Config,
     fallback: bool,
+    rented: bool,
 }
 
-/// The life of the pool's child. It lasts while a backend is missing, or a server that it started is running.
+/// The seats of the rented GPUs, which come and go while a pool lives.
+struct Guests {
+    /// By tag.
+    seats: HashMap<String, usize>,
+    next: usize,
+}
+
+/// The life of the pool's child.
 pub(super) async fn life(pool: Pool) -> Result<()> {
     loop {
         pool.dial.subscribe().wait_for(|dial| *dial == Dial::Wanted).await?;
-        let Some(reason) = fill(&pool).await? else { return Ok(()) };
+        let reason = fill(&pool).await?;
         pool.members.send_replace(Default::default());
         pool.dial.send_replace(Dial::Failed(reason));
     }
 }
 
-/// Fills the pool's seats, or says why it gave up.
-async fn fill(pool: &Pool) -> Result<Option<String>> {
-    let (mut missing, mut server) = (seats(&pool.project.config), None);
+/// Keeps the pool's seats filled, and says why once it gives up.
+async fn fill(pool: &Pool) -> Result<String> {
+    let (mut missing, mut server, mut is_first) = (seats(&pool.project.config), None, true);
+    let mut guests = Guests { seats: HashMap::new(), next: missing.len() };
+    // The seat for a server of foxden's own, while a rented GPU makes that needless.
+    let mut spare = None;
     // Unless the first backend is known to be hosted, the work is taken to be private.
     let mut private = !pool.project.config.route_to_hosted;
-    for round in 0.. {
+    loop {
+        guests.follow(pool, &mut missing);
+        let may_start = guests.seats.is_empty();
+        missing.extend(spare.take_if(|_| may_start));
         let (mut joined, mut errors) = (Vec::new(), Vec::new());
-        let tries = join_all(missing.iter().map(|seat| connect(pool, &seat.config))).await;
+        let tries = join_all(missing.iter().map(|seat| connect(pool, &seat.config, may_start))).await;
         for (seat, tried) in std::mem::take(&mut missing).into_iter().zip(tries) {
             match tried {
-                Ok((backend, own)) => {
+                Ok(None) => spare = Some(seat),
+                Ok(Some((backend, own))) => {
                     private &= seat.index > 0 || !backend.info().hosted;
                     joined.push(Arc::new(seat.member(backend, own.as_ref(), private)));
                     server = server.or(own);
@@ -61,25 +77,57 @@ async fn fill(pool: &Pool) -> Result<Option<String>> {
         pool.members.send_modify(|members| members.0.extend(joined));
         let ready = !pool.members.borrow().choices(None).is_empty();
         if !ready && (pool.project.config.mode != Mode::Daemon || missing.is_empty()) {
-            return Ok(Some(errors.join("\n")));
+            return Ok(if errors.is_empty() { "the rented GPU is gone".into() } else { errors.join("\n") });
         }
-        for error in errors.iter().filter(|_| round == 0) {
+        for error in errors.iter().filter(|_| is_first) {
             let what = if ready { "going on without a backend" } else { "waiting for the server" };
             pool.journal.show(Event::Note { text: format!("{what}: {error}") });
         }
+        is_first = false;
         match &mut server {
             Some(server) => {
-                let pause = if missing.is_empty() { Duration::MAX } else { REDIAL };
-                if let Ok(how) = tokio::time::timeout(pause, server.exited()).await {
+                if let Ok(how) = tokio::time::timeout(REDIAL, server.exited()).await {
                     pool.members.send_replace(Default::default());
                     bail!("llama-server stopped: {how}");
                 }
             }
-            None if missing.is_empty() => break,
             None => tokio::time::sleep(REDIAL).await,
         }
     }
-    Ok(None)
+}
+
+impl Guests {
+    /// Unseats those whose rental has ended, and adds a seat to `missing` for each that is new.
+    fn follow(&mut self, pool: &Pool, missing: &mut Vec<Seat>) {
+        let is_wanted = !matches!(variable("RENTALS").as_deref(), Some("0" | "false" | "off"));
+        let rentals = if is_wanted { Rentals::of(&pool.project.dirs).serving() } else { Vec::new() };
+        for (tag, index) in self.seats.extract_if(|tag, _| rentals.iter().all(|rental| rental.tag != *tag)) {
+            missing.retain(|seat| seat.index != index);
+            pool.members.send_modify(|members| members.0.retain(|member| member.index != index));
+            pool.say(format!("the rented GPU {tag} has left the pool"));
+        }
+        for Rental { tag, key, url, .. } in rentals {
+            if self.seats.contains_key(&tag) {
+                continue;
+            }
+            pool.say(format!("the rented GPU {tag} joins the pool"));
+            // The user's own settings for a server say nothing of this one. Its host is a stranger.
+            let config = Config {
+                endpoint: url,
+                api_key: Some(Secret(key)),
+                hosted: Some(true),
+                model: None,
+                context_length: None,
+                slots: None,
+                cache_tokens: None,
+                skill: None,
+                ..pool.project.config.clone()
+            };
+            missing.push(Seat { index: self.next, config, fallback: false, rented: true });
+            self.seats.insert(tag, self.next);
+            self.next += 1;
+        }
+    }
 }
 
 /// The main backend, unless the list has one to take its place, and then the list.
@@ -100,18 +148,21 @@ fn seats(config: &Config) -> Vec<Seat> {
     if config.endpoint.is_some() || entries.first().is_none_or(|(_, fallback)| *fallback) {
         entries.insert(0, (config.clone(), false));
     }
-    entries.into_iter().enumerate().map(|(index, (config, fallback))| Seat { index, config, fallback }).collect()
+    let seat = |(index, (config, fallback))| Seat { index, config, fallback, rented: false };
+    entries.into_iter().enumerate().map(seat).collect()
 }
 
 impl Seat {
     fn member(&self, backend: Backend, server: Option<&Server>, private: bool) -> Member {
+        // Secrets are kept from a rented GPU, but it is paid for by the hour and is there to take any work.
+        let info = Info { hosted: backend.info().hosted && !self.rented, ..backend.info() };
         let duty = match self.fallback {
             true => Duty::Fallback,
-            false if private && backend.info().hosted => Duty::Named,
+            false if private && info.hosted => Duty::Named,
             false => Duty::Regular,
         };
         let (firm, primer) = (self.config.cache_tokens.is_some(), server.map(Primer::new));
-        let candidate = Candidate::of(backend.info(), self.config.skill);
+        let candidate = Candidate::of(info, self.config.skill);
         Member { index: self.index, backend, candidate, duty, firm, primer, rests: Mutex::new((Instant::now(), false)) }
     }
 }
@@ -141,14 +192,18 @@ fn expected_style(info: &Info) -> Style {
     if small && !info.native_tools { Style::Rewrite } else { Style::Tools }
 }
 
-async fn connect(pool: &Pool, config: &Config) -> Result<(Backend, Option<Server>)> {
+/// Gives nothing if a server would have to be started, and none may be.
+async fn connect(pool: &Pool, config: &Config, may_start: bool) -> Result<Option<(Backend, Option<Server>)>> {
     let project = &pool.project;
     if let Some(endpoint) = &config.endpoint {
-        return Ok((Backend::connect(endpoint, config).await?, None));
+        return Ok(Some((Backend::connect(endpoint, config).await?, None)));
     }
     let usual = || llm::USUAL_ADDRESSES.iter().map(ToString::to_string).collect();
     if let Some(backend) = Backend::find(&config.engine.discover.clone().unwrap_or_else(usual), config).await {
-        return Ok((backend, None));
+        return Ok(Some((backend, None)));
+    }
+    if !may_start {
+        return Ok(None);
     }
     let show = |progress: Progress| pool.journal.show(progress.into());
     let launch = engine::prepare(&config.engine, &project.dirs, &show).await;
@@ -156,5 +211,5 @@ async fn connect(pool: &Pool, config: &Config) -> Result<(Backend, Option<Server
     let server = launch.start(config.swarm.agents, &project.state().join("llama-server.log")).await?;
     // Each of its slots has a cache of its own, so only their number limits the pool.
     let own = Config { api_key: Some(server.key()), model: None, cache_tokens: Some(u64::MAX), ..config.clone() };
-    Ok((Backend::connect(server.url(), &own).await?, Some(server)))
+    Ok(Some((Backend::connect(server.url(), &own).await?, Some(server))))
 }

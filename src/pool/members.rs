@@ -23,7 +23,7 @@ pub(super) enum Duty {
 
 /// One connected backend.
 pub(super) struct Member {
-    /// Its place in the configuration.
+    /// Its place in the configuration, or after it if it is rented.
     pub index: usize,
     pub backend: Backend,
     pub candidate: Candidate,
@@ -41,7 +41,7 @@ impl Member {
     pub fn limits(&self) -> Limits {
         let info = self.backend.info();
         let cache = match info.server {
-            _ if info.hosted => Cache::Hosted,
+            _ if self.candidate.hosted => Cache::Hosted,
             "llama.cpp" | "LM Studio" | "Ollama" => Cache::Slots { pin: info.pin_slots },
             _ => Cache::Paged,
         };

@@ -10,6 +10,7 @@ mod members;
 pub mod metrics;
 mod quality;
 mod raw;
+mod rental;
 pub mod route;
 #[cfg(test)]
 mod tests;
@@ -21,6 +22,7 @@ pub use actor::PoolActor;
 pub use lease::{Answer, Lease, Listener};
 use members::{Duty, Member, Members};
 pub use metrics::Gauges;
+pub use rental::{Rental, Rentals};
 use tokio::sync::watch;
 
 use crate::config::Project;

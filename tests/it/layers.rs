@@ -13,6 +13,7 @@ const ROWS: &[&[&str]] = &[
     &["telemetry"],
     &["agent"],
     &["tools"],
+    &["provision"],
     &["pool"],
     &["checks"],
     &["code"],

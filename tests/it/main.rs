@@ -31,6 +31,7 @@ mod peers;
 mod pool;
 mod processes;
 mod projects;
+mod provision;
 mod real;
 mod recovery;
 mod repositories;

@@ -22,7 +22,7 @@ pub struct Model {
     /// Billions of parameters that each token passes through, which set the speed on a CPU.
     active: usize,
     /// Bytes of KV cache for each token.
-    token_bytes: u64,
+    pub token_bytes: u64,
 }
 
 macro_rules! qwen {

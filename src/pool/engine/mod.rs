@@ -6,6 +6,7 @@ mod gguf;
 mod hub;
 mod machine;
 mod primer;
+mod remote;
 mod server;
 mod store;
 #[cfg(test)]
@@ -23,6 +24,7 @@ use self::{
 };
 use crate::config::{Dirs, EngineSettings};
 pub use primer::Primer;
+pub use remote::{Fit, fitting};
 pub use server::{Launch, Server};
 
 /// What [`prepare`] has to tell the user.

@@ -7,6 +7,7 @@ mod hands;
 mod live;
 mod model;
 mod pty;
+pub mod runpod;
 mod site;
 
 pub use den::{Den, Ran};

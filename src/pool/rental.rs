@@ -1,0 +1,81 @@
+//! The record of a rented GPU. `foxden provision` writes it, and every pool on this machine reads it.
+
+use std::fs::{self, DirBuilder, File};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::config::Dirs;
+use crate::journal::RunLock;
+
+/// A GPU that is rented, or is about to be.
+#[derive(Serialize, Deserialize)]
+pub struct Rental {
+    /// The name that its machine has at the provider.
+    pub tag: String,
+    /// What the user agreed to, in words.
+    pub terms: String,
+    /// The key of its server. This is never the key of the account.
+    pub key: String,
+    /// The address of its server, while that is ready for work.
+    pub url: Option<String>,
+}
+
+/// The folder of the records. A record is live while the process that made it holds its lock.
+pub struct Rentals(PathBuf);
+
+impl Rentals {
+    /// This user's.
+    pub fn of(dirs: &Dirs) -> Self {
+        Self(dirs.state.join("rentals"))
+    }
+
+    /// Makes the record with this `tag` live, for as long as the lock is kept.
+    pub fn claim(&self, tag: &str) -> Result<RunLock> {
+        let made = DirBuilder::new().recursive(true).mode(0o700).create(&self.0);
+        made.with_context(|| format!("cannot create {}", self.0.display()))?;
+        RunLock::take(&self.0, tag)
+    }
+
+    /// Writes a record whole and durably, for its owner's eyes only.
+    pub fn save(&self, rental: &Rental) -> Result<()> {
+        let save = || -> Result<()> {
+            let mut file = tempfile::NamedTempFile::new_in(&self.0)?;
+            serde_json::to_writer(&mut file, rental)?;
+            file.as_file().sync_all()?;
+            file.persist(self.path(&rental.tag))?;
+            Ok(self.0.ancestors().take(2).try_for_each(|folder| File::open(folder)?.sync_all())?)
+        };
+        save().with_context(|| format!("cannot write in {}", self.0.display()))
+    }
+
+    /// Deletes the record of a machine that is known to be gone.
+    pub fn forget(&self, tag: &str, lock: RunLock) -> Result<()> {
+        fs::remove_file(self.path(tag))?;
+        lock.discard()
+    }
+
+    /// Whether the machine with this `tag` was rented from here.
+    pub fn has(&self, tag: &str) -> bool {
+        self.path(tag).exists()
+    }
+
+    /// Whether a process is looking after it.
+    pub fn is_live(&self, tag: &str) -> bool {
+        RunLock::is_live(&self.0, tag)
+    }
+
+    /// Those whose servers are ready for work.
+    pub(super) fn serving(&self) -> Vec<Rental> {
+        let files = fs::read_dir(&self.0).into_iter().flatten().flatten().map(|entry| entry.path());
+        let files = files.filter(|path| path.extension().is_some_and(|ending| ending == "json"));
+        let rentals = files.filter_map(|path| serde_json::from_slice::<Rental>(&fs::read(path).ok()?).ok());
+        rentals.filter(|rental| rental.url.is_some() && self.is_live(&rental.tag)).collect()
+    }
+
+    fn path(&self, tag: &str) -> PathBuf {
+        self.0.join(format!("{tag}.json"))
+    }
+}
