@@ -34,6 +34,7 @@ mod projects;
 mod provision;
 mod real;
 mod recovery;
+mod releases;
 mod repositories;
 mod routing;
 mod safety;
