@@ -8,6 +8,7 @@ mod code;
 mod containers;
 mod context;
 mod desktop;
+mod docs;
 mod edits;
 mod eval;
 mod evidence;
