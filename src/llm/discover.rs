@@ -9,12 +9,12 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::backend::{Backend, Info};
 use super::endpoint::{Address, Endpoint};
 use super::error::{Complaint, Error, ErrorKind};
 use super::servers::{GENERIC, LLAMA_CPP, LM_STUDIO, OLLAMA, SERVERS, SGLANG, Server, VLLM};
 use super::stream::read_whole;
 use super::wire::items;
+use super::{Backend, Info};
 use crate::config::{Config, Secret};
 
 /// Where llama.cpp (on its old and new port; also mlx-lm), vLLM, SGLang, LM Studio and Ollama listen by default.
@@ -88,10 +88,14 @@ impl Survey {
         Ok(Self { endpoint: Endpoint::new(Address::parse(typed)?, key)?, timeout })
     }
 
-    /// `configured`: the user named this address, so it gets the benefit of the doubt.
-    async fn run(mut self, config: &Config, configured: bool) -> Result<Backend, Error> {
+    /// The kind of server, its models, and what its own routes say.
+    async fn identify(
+        &mut self,
+        config: &Config,
+        configured: bool,
+    ) -> Result<(&'static Server, Vec<Value>, Value), Error> {
         let deadline = Instant::now() + LOADING;
-        let (mut listed, own) = loop {
+        let (listed, own) = loop {
             let own = self.endpoint.address.server.is_none().then_some(["/props", "/metrics", "/api/ps", "/api/tags"]);
             let own = own.map(|routes| routes.map(|route| self.get(route)));
             match self.list().await {
@@ -101,39 +105,36 @@ impl Survey {
                 Err(error) if error.kind == ErrorKind::Unreachable || !configured || config.model.is_none() => {
                     return Err(error);
                 }
-
                 listed => break (listed.unwrap_or_default(), own),
             }
         };
 
         let owned =
             |server: &&Server| server.owner.is_some() && listed.iter().any(|m| m["owned_by"].as_str() == server.owner);
-        let mut server = self.endpoint.address.server.or_else(|| SERVERS.iter().find(owned)).unwrap_or(&GENERIC);
-        let mut details = Value::Null;
-        if let Some([props, metrics, running, pulled]) = own {
-            if server.name == VLLM.name {
-                details = metrics.body().await;
-            } else if server.name == LM_STUDIO.name {
-                details = self.get("/api/v1/models").body().await;
-            } else if server.name == SGLANG.name {
-                details = self.get("/get_server_info").body().await;
-            } else {
-                details = props.body().await;
-                if details.is_null() && server.name == LLAMA_CPP.name {
-                    // It may have finished loading between the two probes.
-                    details = self.get("/props").body().await;
-                }
-                if details["default_generation_settings"].is_object() {
-                    server = &LLAMA_CPP;
-                } else if let Value::Array(pulled) =
-                    pulled.body().await.get_mut("models").map(Value::take).unwrap_or_default()
-                {
-                    listed = pulled.iter().map(|model| json!({ "id": model["name"] })).collect();
-                    (server, details) = (&OLLAMA, running.body().await);
-                }
-            }
+        let server = self.endpoint.address.server.or_else(|| SERVERS.iter().find(owned)).unwrap_or(&GENERIC);
+        let Some([props, metrics, running, pulled]) = own else { return Ok((server, listed, Value::Null)) };
+        let mut details = match server {
+            _ if *server == VLLM => return Ok((server, listed, metrics.body().await)),
+            _ if *server == LM_STUDIO => return Ok((server, listed, self.get("/api/v1/models").body().await)),
+            _ if *server == SGLANG => return Ok((server, listed, self.get("/get_server_info").body().await)),
+            _ => props.body().await,
+        };
+        if details.is_null() && *server == LLAMA_CPP {
+            // It may have finished loading between the two probes.
+            details = self.get("/props").body().await;
         }
+        if details["default_generation_settings"].is_object() {
+            return Ok((&LLAMA_CPP, listed, details));
+        }
+        let pulled = pulled.body().await;
+        let Some(pulled) = pulled["models"].as_array() else { return Ok((server, listed, details)) };
+        let listed = pulled.iter().map(|model| json!({ "id": model["name"] })).collect();
+        Ok((&OLLAMA, listed, running.body().await))
+    }
 
+    /// `configured`: the user named this address, so it gets the benefit of the doubt.
+    async fn run(mut self, config: &Config, configured: bool) -> Result<Backend, Error> {
+        let (server, listed, details) = self.identify(config, configured).await?;
         if listed.is_empty() && !configured {
             return Err(self.no_model(&[]));
         }
@@ -156,21 +157,21 @@ impl Survey {
             embedder: listed.iter().filter_map(|model| model["id"].as_str()).find(|name| embeds(name)).map(Into::into),
             hosted: config
                 .hosted
-                .unwrap_or(address.key_variable.is_some() || server.name == GENERIC.name && address.is_public()),
+                .unwrap_or(address.key_variable.is_some() || *server == GENERIC && address.is_public()),
             vision: true,
             model,
         };
-        match server.name {
-            name if name == LLAMA_CPP.name => self.llama_cpp(&mut info, details, entry, config).await,
-            name if name == OLLAMA.name => self.ollama(&mut info, &details, config).await?,
-            name if name == LM_STUDIO.name => lm_studio(&mut info, &details),
-            name if name == VLLM.name => info.cache_tokens = details.as_str().and_then(vllm_cache),
+        match server {
+            _ if *server == LLAMA_CPP => self.llama_cpp(&mut info, details, entry, config).await,
+            _ if *server == OLLAMA => self.ollama(&mut info, &details, config).await?,
+            _ if *server == LM_STUDIO => lm_studio(&mut info, &details),
+            _ if *server == VLLM => info.cache_tokens = details.as_str().and_then(vllm_cache),
             _ => {
                 info.slots = count(&details["max_running_requests"]).map(|slots| slots as usize);
                 info.cache_tokens = count(&details["max_total_num_tokens"]);
             }
         }
-        if server.name != OLLAMA.name {
+        if *server != OLLAMA {
             info.window = config.context_length.unwrap_or(info.window);
         }
         info.slots = config.slots.or(info.slots);

@@ -8,10 +8,10 @@ use serde_json::Value;
 use super::error::{Complaint, Error, ErrorKind};
 use super::relay::Extras;
 use super::repetition::Watch;
-use super::request::{Request, estimate_reply};
+use super::request::{Request, calls_in, estimate_reply};
 use super::stream::{MAX_BYTES, too_long};
 use super::text::{self, CUT_OFF, MALFORMED, Scanner};
-use crate::protocol::{Delta, Finish, Message, Reasoning, Reply, ToolCall, Usage};
+use crate::protocol::{Delta, Finish, Reasoning, Reply, ToolCall, Usage};
 
 const MAX_CALLS: usize = 1024;
 /// This many identical calls in a row are a loop.
@@ -254,19 +254,9 @@ impl<'a> Draft<'a> {
                 vec![Err("Your reply kept repeating itself, so none of its calls ran. Make each call once.".into())];
         }
 
-        let earlier = request
-            .messages
-            .iter()
-            .flat_map(|m| if let Message::Assistant(reply) = m { &reply.calls[..] } else { &[] });
-        let mut ids: HashSet<_> = earlier.map(|call| call.id.clone()).collect();
-        let mut reply = Reply {
-            text: said.text,
-            reasoning: self.reasoning,
-            broken_call: None,
-            finish,
-            usage: self.usage,
-            calls: Vec::new(),
-        };
+        let mut ids: HashSet<_> = calls_in(&request.messages).map(|call| call.id.clone()).collect();
+        let mut reply =
+            Reply { text: said.text, reasoning: self.reasoning, finish, usage: self.usage, ..Reply::default() };
         for outcome in outcomes {
             match outcome {
                 Ok(mut call) => {

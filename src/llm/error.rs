@@ -1,6 +1,5 @@
 //! Every server's failures, sorted once into the kinds that call for different remedies.
 
-use std::sync::LazyLock;
 use std::time::Duration;
 
 use regex::Regex;
@@ -93,21 +92,14 @@ const PHRASES: &[(ErrorKind, &[&str])] = &[
     ]),
 ];
 
-static WINDOW: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(&[
-        r"context (?:length|size|window)(?: is| of|:)?(?: only)? \(?(\d+)",
-        r"(?:limit is|model length of|must be <=|n_ctx:) (\d+)",
-        r"\d(?: tokens)? > (\d+)",
-    ])
-});
+const WINDOW: [&str; 3] = [
+    r"context (?:length|size|window)(?: is| of|:)?(?: only)? \(?(\d+)",
+    r"(?:limit is|model length of|must be <=|n_ctx:) (\d+)",
+    r"\d(?: tokens)? > (\d+)",
+];
 /// Only exact sizes: in "at least N input tokens", N is just what the window has left after the cap.
-static PROMPT: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(&[r"(\d+) (?:in the messages|tokens from the input|`inputs` tokens|\+ \d+ >)", r"has (\d+) input tokens"])
-});
-
-fn pattern(choices: &[&str]) -> Regex {
-    Regex::new(&choices.join("|")).expect("the patterns above are valid")
-}
+const PROMPT: [&str; 2] =
+    [r"(\d+) (?:in the messages|tokens from the input|`inputs` tokens|\+ \d+ >)", r"has (\d+) input tokens"];
 
 /// A server's own account of a failure, from an error status or from inside a 200 stream.
 #[derive(Debug)]
@@ -151,7 +143,9 @@ impl Complaint {
             (401 | 403, _) => Auth,
             (_, Some(TooLarge)) | (413, None | Some(RateLimit { .. } | Fatal)) => TooLarge,
             (429, _) | (_, Some(RateLimit { .. })) => RateLimit { after: self.after() },
-            (_, Some(Overflow { .. })) => Overflow { window: self.number("n_ctx", &WINDOW).filter(|n| *n >= 128) },
+            (_, Some(Overflow { .. })) => {
+                Overflow { window: self.number("n_ctx", re!(&WINDOW.join("|"))).filter(|n| *n >= 128) }
+            }
             (503 | 529, _) | (_, Some(Busy { .. })) => Busy { after: self.after() },
             (_, Some(kind)) => kind,
             (200 | 408 | 500 | 502.., None) => Interrupted,
@@ -161,7 +155,7 @@ impl Complaint {
 
     /// The prompt's exact size, if the server gave it.
     pub fn prompt_tokens(&self) -> Option<u64> {
-        self.number("n_prompt_tokens", &PROMPT)
+        self.number("n_prompt_tokens", re!(&PROMPT.join("|")))
     }
 
     /// The most that the model can write at once, if the complaint is that more was asked for.

@@ -4,7 +4,7 @@ use std::sync::{Arc, LazyLock};
 
 use super::relay::Relayed;
 use crate::config::Thinking;
-use crate::protocol::{Message, Reply, ToolSpec};
+use crate::protocol::{Message, Reply, ToolCall, ToolSpec};
 
 /// Tokens that a chat template spends on one turn, call or tool.
 const FRAMING: u64 = 6;
@@ -108,6 +108,11 @@ impl Request {
     pub(super) fn tool(&self, name: &str) -> Option<&ToolSpec> {
         self.known().find(|tool| tool.name == name)
     }
+}
+
+/// The calls that the model has made in `messages`.
+pub(super) fn calls_in(messages: &[Message]) -> impl Iterator<Item = &ToolCall> {
+    messages.iter().flat_map(|message| if let Message::Assistant(reply) = message { &reply.calls[..] } else { &[] })
 }
 
 /// Roughly how many tokens a text has. It errs high on prose.

@@ -30,6 +30,12 @@ pub(super) struct Server {
     pub prefill: bool,
 }
 
+impl PartialEq for Server {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}
+
 pub(super) const GENERIC: Server = Server {
     name: "OpenAI-compatible",
     wire: Wire::OpenAi,
@@ -165,7 +171,7 @@ pub(super) const SERVERS: &[Server] = &[
 ];
 
 /// A part of a request that can be left out, or said another way, once a server has refused it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Feature {
     Schemas,
     Tools,

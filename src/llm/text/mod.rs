@@ -183,19 +183,13 @@ impl<'a> Scanner<'a> {
                 if self.markup(near) || self.call(rest, near, ended) {
                     return;
                 }
+                let names_language = || !near[run..].lines().next().unwrap_or("").contains([' ', '`']);
+                let quoted = QUOTED.iter().find(|(open, _)| self.line_start && near.starts_with(open));
                 self.within = match first {
-                    '`' | '~'
-                        if run >= 3
-                            && (self.line_start || !near[run..].lines().next().unwrap_or("").contains([' ', '`'])) =>
-                    {
-                        Within::Fence(first, run)
-                    }
+                    '`' | '~' if run >= 3 && (self.line_start || names_language()) => Within::Fence(first, run),
                     '`' => Within::Code(run),
                     '>' => Within::Quote("\n"),
-                    _ => QUOTED
-                        .iter()
-                        .find(|(open, _)| self.line_start && near.starts_with(open))
-                        .map_or(Within::Prose, |(_, end)| Within::Quote(end)),
+                    _ => quoted.map_or(Within::Prose, |(_, end)| Within::Quote(end)),
                 };
             }
             _ => {}

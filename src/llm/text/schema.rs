@@ -52,11 +52,8 @@ impl<'a> Schema<'a> {
             Kind::Map(fields) => self.object(fields, schema)?.into(),
             Kind::List(nodes) => {
                 let item = |at: usize| schema["prefixItems"].get(at).unwrap_or(&schema["items"]);
-                nodes
-                    .into_iter()
-                    .enumerate()
-                    .map(|(at, node)| self.convert(name, node, item(at)))
-                    .collect::<Result<_, _>>()?
+                let items = nodes.into_iter().enumerate().map(|(at, node)| self.convert(name, node, item(at)));
+                items.collect::<Result<_, _>>()?
             }
         })
     }

@@ -34,7 +34,7 @@ pub(super) fn body(plan: &Plan) -> Value {
         "tools": tools.collect::<Vec<_>>(),
         "messages": messages.collect::<Vec<_>>(),
         "max_tokens": plan.cap,
-        "stop_sequences": plan.stop,
+        "stop_sequences": plan.request.stop,
         "stream": true,
     });
     let field = |name| plan.request.field(name);

@@ -3,15 +3,15 @@
 mod anthropic;
 mod ollama;
 mod openai;
+mod plan;
 
-use serde_json::{Value, json};
+use plan::Plan;
+use serde_json::{Map, Value, json};
 
 use super::draft::Draft;
 use super::error::Error;
-use super::request::Request;
-use super::servers::Server;
 use crate::config::Thinking;
-use crate::protocol::{Message, Reply, ToolSpec};
+use crate::protocol::{Message, Reply};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Wire {
@@ -30,29 +30,6 @@ impl Wire {
     }
 }
 
-/// A request cut down to what this server takes. Everything in it is sent.
-pub(super) struct Plan<'a> {
-    pub server: &'static Server,
-    pub model: &'a str,
-    pub request: &'a Request,
-    /// Whether a relayed request's own messages and tools go in place of `system`, `turns` and `tools`.
-    pub verbatim: bool,
-    pub system: String,
-    pub turns: Vec<Message>,
-    pub tools: Vec<&'a ToolSpec>,
-    pub must_call: Option<&'a ToolSpec>,
-    pub prefill: Option<&'a str>,
-    pub stop: &'a [String],
-    pub temperature: Option<f64>,
-    pub cap: Option<u64>,
-    pub cap_field: &'static str,
-    pub thinking: Option<Thinking>,
-    pub reasoning_fields: Vec<&'static str>,
-    pub stream_usage: bool,
-    pub slot: Option<usize>,
-    pub window: u64,
-}
-
 impl Plan<'_> {
     pub fn body(&self) -> Value {
         let mut body = match self.server.wire {
@@ -65,11 +42,9 @@ impl Plan<'_> {
             Some(Thinking::Enabled(false) | Thinking::Capped(0)) => self.server.thinking_off,
             Some(_) => self.server.thinking_on,
         };
-        for fields in [self.server.always, thinking] {
-            let fields: serde_json::Map<_, _> = serde_json::from_str(fields).expect("the table of servers holds JSON");
-            for (name, value) in fields {
-                body.as_object_mut().map(|body| body.entry(name).or_insert(value));
-            }
+        let parse = |fields| serde_json::from_str::<Map<_, _>>(fields).expect("the table of servers holds JSON");
+        for (name, value) in [self.server.always, thinking].into_iter().flat_map(parse) {
+            body.as_object_mut().map(|body| body.entry(name).or_insert(value));
         }
         if let (Some(Thinking::Capped(tokens)), Some(field)) = (self.thinking, self.server.budget_field) {
             body[field] = tokens.into();

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Draft, Error, Plan, items, text, without_blanks};
+use crate::llm::request::calls_in;
 use crate::protocol::Message;
 
 /// The fields of a relayed request that are no sampling options.
@@ -18,8 +19,7 @@ const NO_OPTIONS: &[&str] = &[
 
 pub(super) fn body(plan: &Plan) -> Value {
     // Results follow their calls in order.
-    let mut calls =
-        plan.turns.iter().flat_map(|turn| if let Message::Assistant(reply) = turn { &reply.calls[..] } else { &[] });
+    let mut calls = calls_in(&plan.turns);
     let messages = plan.messages(|turn| match turn {
         Message::User { text, images } => {
             let images: Vec<_> = images.iter().map(|image| &image.base64).collect();
@@ -34,8 +34,7 @@ pub(super) fn body(plan: &Plan) -> Value {
             json!({ "role": "tool", "content": text, "tool_call_id": id, "tool_name": calls.next().map(|call| &call.name) })
         }
     });
-    let mut options =
-        json!({ "num_ctx": plan.window, "num_predict": plan.cap, "temperature": plan.temperature, "stop": plan.stop });
+    let mut options = json!({ "num_ctx": plan.window, "num_predict": plan.cap, "temperature": plan.temperature, "stop": plan.request.stop });
     plan.fields(NO_OPTIONS).for_each(|(name, value)| options[name] = value.clone());
     let field = |name| plan.request.field(name);
     let any_json = (field("response_format")["type"] == "json_object").then(|| json!("json"));

@@ -17,7 +17,7 @@ pub(super) fn body(plan: &Plan) -> Value {
         "tools": null,
         "stream": true,
         "stream_options": plan.stream_usage.then(|| json!({ "include_usage": true })),
-        "stop": plan.stop,
+        "stop": plan.request.stop,
         "temperature": plan.temperature,
         "id_slot": plan.slot,
         plan.cap_field: plan.cap,
@@ -108,15 +108,8 @@ pub(super) fn read(event: &Value, draft: &mut Draft) -> Result<(), Error> {
         draft.deltas.push(Delta::Prefill { done, total });
     }
     let usage = &event["usage"];
-    let cached = [
-        &usage["prompt_tokens_details"]["cached_tokens"],
-        &usage["prompt_cache_hit_tokens"],
-        &event["timings"]["cache_n"],
-    ];
-    draft.count(
-        usage["prompt_tokens"].as_u64(),
-        cached.into_iter().find_map(Value::as_u64),
-        usage["completion_tokens"].as_u64(),
-    );
+    let cached = usage["prompt_tokens_details"]["cached_tokens"].as_u64().or(usage["prompt_cache_hit_tokens"].as_u64());
+    let cached = cached.or(event["timings"]["cache_n"].as_u64());
+    draft.count(usage["prompt_tokens"].as_u64(), cached, usage["completion_tokens"].as_u64());
     draft.end(text(&choice["finish_reason"]))
 }
