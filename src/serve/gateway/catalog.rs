@@ -21,7 +21,7 @@ const CONNECTING: Duration = Duration::from_secs(3);
 const EPOCH: &str = "1970-01-01T00:00:00Z";
 
 fn unavailable(message: String) -> Fault {
-    Fault { retry_after: Some(CONNECTING), ..Fault::new(StatusCode::SERVICE_UNAVAILABLE, "no_backend", message) }
+    Fault::new(StatusCode::SERVICE_UNAVAILABLE, "no_backend", message).after(CONNECTING)
 }
 
 fn unknown(name: &str, models: &[Info]) -> Fault {
@@ -45,11 +45,8 @@ impl Gateway {
         let least = timeout(CONNECTING, self.pool.info()).await;
         let least =
             least.map_err(|_| unavailable("No model server is answering. foxden's own output says why.".into()))?;
-        Ok(ROUTERS
-            .iter()
-            .map(|name| Info { model: (*name).into(), ..least.clone() })
-            .chain(self.pool.models())
-            .collect())
+        let routers = ROUTERS.map(|name| Info { model: name.into(), ..least.clone() });
+        Ok(routers.into_iter().chain(self.pool.models()).collect())
     }
 
     /// The model that a request for `name` is pinned to, unless it is to be routed.

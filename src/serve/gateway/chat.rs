@@ -3,7 +3,7 @@
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::exchange::{Dialect, Order};
+use super::exchange::{Dialect, Order, Reading};
 use super::{Fault, Fields, Gateway};
 use crate::llm::{items, string, words};
 use crate::pool::Answer;
@@ -22,14 +22,14 @@ pub fn id(prefix: &str) -> String {
     format!("{prefix}{:032x}", fastrand::u128(..))
 }
 
-pub fn read(_: &Gateway, mut chat: Fields) -> Result<Order, Fault> {
+pub fn read(_: &Gateway, mut chat: Fields) -> Reading {
     let (streams, choices) = (take(&mut chat, "stream")?.unwrap_or(false), take(&mut chat, "n")?.unwrap_or(1));
     if !(1..=MAX_CHOICES).contains(&choices) {
         return Err(Fault::invalid(format!("`n` must be from 1 to {MAX_CHOICES}.")));
     }
     let counts = take::<Value>(&mut chat, "stream_options")?.is_some_and(|options| options["include_usage"] == true);
     let dialect = Chat { id: id("chatcmpl-"), created: jiff::Timestamp::now().as_second(), counts, begun: false };
-    Ok(Order { chat, streams, choices, thinking: None, dialect: Box::new(dialect) })
+    Ok((Order { chat, streams, choices, thinking: None }, Box::new(dialect)))
 }
 
 /// Checks the messages, and leaves one system message at most, the first. Many chat templates refuse any other, or drop

@@ -29,7 +29,9 @@ const QUIET: Duration = Duration::from_secs(15);
 const JSON: &str = "application/json";
 
 /// Reads one protocol's request.
-pub type Reader = fn(&Gateway, Fields) -> Result<Order, Fault>;
+pub type Reader = fn(&Gateway, Fields) -> Reading;
+/// What a request asks for, and how to write its answer.
+pub type Reading = Result<(Order, Box<dyn Dialect>), Fault>;
 
 /// What a client wants.
 pub struct Order {
@@ -39,7 +41,6 @@ pub struct Order {
     /// How many replies. Only the first streams.
     pub choices: u64,
     pub thinking: Option<Thinking>,
-    pub dialect: Box<dyn Dialect>,
 }
 
 /// Writes an answer in one protocol.
@@ -64,11 +65,8 @@ type Frame = (String, Result<HeaderMap, Fault>);
 struct Job {
     gateway: Arc<Gateway>,
     headers: HeaderMap,
-    chat: Fields,
+    order: Order,
     model: Option<String>,
-    streams: bool,
-    choices: u64,
-    thinking: Option<Thinking>,
     _place: OwnedSemaphorePermit,
 }
 
@@ -81,26 +79,23 @@ impl Gateway {
     ) -> Result<Response, Fault> {
         let _place = self.places.clone().try_acquire_owned().map_err(|_| {
             let message = "foxden's queue is full. Try again shortly, or raise --max-queue.";
-            Fault {
-                retry_after: Some(Duration::from_secs(1)),
-                ..Fault::new(StatusCode::TOO_MANY_REQUESTS, "rate_limit_exceeded", message)
-            }
+            Fault::new(StatusCode::TOO_MANY_REQUESTS, "rate_limit_exceeded", message).after(Duration::from_secs(1))
         })?;
         let body = upload.read(self.rules.body).await?;
         let mut claim = self.replays.claim(&head, &body).await?;
-        let Order { mut chat, streams, choices, thinking, mut dialect } = read(self, body)?;
+        let (mut order, mut dialect) = read(self, body)?;
         let (stream_type, filler) = dialect.framing();
-        let media = [("content-type", if streams { stream_type } else { JSON })];
+        let media = [("content-type", if order.streams { stream_type } else { JSON })];
         if let Some(earlier) = claim.as_mut().and_then(|claim| claim.earlier.take()) {
             return Ok((media, [("idempotent-replayed", "true")], earlier).into_response());
         }
-        let model = self.pinned(chat.shift_remove("model").as_ref().and_then(Value::as_str)).await?;
-        if choices == 0 {
+        let model = self.pinned(order.chat.shift_remove("model").as_ref().and_then(Value::as_str)).await?;
+        if order.choices == 0 {
             return Ok((media, format!("{}\n", dialect.whole(&[]))).into_response());
         }
-        chat::arrange(&mut chat)?;
-        let job = Job { gateway: self.clone(), headers: head.headers, chat, model, streams, choices, thinking, _place };
-        if !streams {
+        chat::arrange(&mut order.chat)?;
+        let job = Job { gateway: self.clone(), headers: head.headers, order, model, _place };
+        if !job.order.streams {
             let (answers, headers) = job.run(&mut |_, _, _| {}).await?;
             let text = dialect.whole(&answers).to_string();
             claim.map(|claim| claim.keep(&text)).transpose()?;
@@ -152,23 +147,21 @@ impl Job {
     /// Gets the replies, and the headers that tell of them. `on` hears the first, with its model and the tokens saved.
     async fn run(mut self, on: &mut (dyn FnMut(&str, u64, Delta) + Send)) -> Result<(Vec<Answer>, HeaderMap), Fault> {
         let (gateway, started) = (self.gateway.clone(), Instant::now());
-        let mut visit = gateway.conversations.visit(&gateway.pool, &self.headers, &self.chat);
+        let mut visit = gateway.conversations.visit(&gateway.pool, &self.headers, &self.order.chat);
         let conversation = visit.conversation();
-        let Some(Value::Array(messages)) = self.chat.shift_remove("messages") else {
+        let Some(Value::Array(messages)) = self.order.chat.shift_remove("messages") else {
             unreachable!("they were arranged")
         };
         let (mut answers, mut saved) = (Vec::new(), 0);
-        while (answers.len() as u64) < self.choices {
+        while (answers.len() as u64) < self.order.choices {
             let sent;
             (sent, saved) =
                 if gateway.thrifty { conversation.thrift.shorten(&messages) } else { (messages.clone(), 0) };
-            let streams = self.streams && answers.is_empty();
+            let streams = self.order.streams && answers.is_empty();
             let mut request = self.request(sent, streams, conversation.shares_opening);
             let (estimate, (estimated, counted)) = (request.estimate(), conversation.sizes);
-            let size = estimate
-                .checked_sub(estimated)
-                .filter(|_| counted > estimated / 4)
-                .map_or(estimate, |more| counted + more);
+            let more = estimate.checked_sub(estimated).filter(|_| counted > estimated / 4);
+            let size = more.map_or(estimate, |more| counted + more);
             request.prompt_tokens = Some(size);
             let mut shown = false;
             let listen: &mut Listener = &mut |model, delta| {
@@ -203,17 +196,13 @@ impl Job {
     }
 
     fn request(&self, messages: Vec<Value>, streams: bool, shares_opening: bool) -> Request {
-        let mut fields = self.chat.clone();
+        let mut fields = self.order.chat.clone();
         fields.insert("messages".into(), messages.into());
         let [role, task, id] = ["x-agent-role", "x-agent-task", "x-agent-id"]
             .map(|name| header(&self.headers, name).unwrap_or_default().into());
         let caller = Some(Caller { role, task, id }).filter(|caller| *caller != Caller::default());
-        Request {
-            model: self.model.clone(),
-            thinking: self.thinking,
-            caller,
-            ..Request::relay(Relayed { fields, streams, shares_opening })
-        }
+        let relayed = Request::relay(Relayed { fields, streams, shares_opening });
+        Request { model: self.model.clone(), thinking: self.order.thinking, caller, ..relayed }
     }
 }
 

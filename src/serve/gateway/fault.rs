@@ -29,6 +29,11 @@ impl Fault {
         Self::new(StatusCode::BAD_REQUEST, "invalid_request", message)
     }
 
+    /// The same, asking the client to `wait` before it tries again.
+    pub fn after(self, wait: Duration) -> Self {
+        Self { retry_after: Some(wait), ..self }
+    }
+
     pub fn openai(&self) -> Value {
         let kind = match self.status.as_u16() {
             401 => "authentication_error",

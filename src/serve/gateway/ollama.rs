@@ -6,19 +6,19 @@ use std::time::Instant;
 use serde_json::{Value, json};
 
 use super::chat::{self, take};
-use super::exchange::{Dialect, Order};
+use super::exchange::{Dialect, Order, Reading};
 use super::{Fault, Fields, Gateway};
 use crate::config::Thinking;
 use crate::llm::{items, string};
 use crate::pool::Answer;
 use crate::protocol::{Delta, Image};
 
-pub fn read_chat(_: &Gateway, mut body: Fields) -> Result<Order, Fault> {
+pub fn read_chat(_: &Gateway, mut body: Fields) -> Reading {
     let messages = take(&mut body, "messages")?.unwrap_or_default();
     read(body, messages, false)
 }
 
-pub fn read_generate(_: &Gateway, mut body: Fields) -> Result<Order, Fault> {
+pub fn read_generate(_: &Gateway, mut body: Fields) -> Reading {
     let is_set =
         |name: &&str| body.get(*name).is_some_and(|value| ![json!(""), json!(false), json!([])].contains(value));
     if let Some(name) = ["suffix", "raw", "template", "context"].into_iter().find(is_set) {
@@ -34,7 +34,7 @@ pub fn read_generate(_: &Gateway, mut body: Fields) -> Result<Order, Fault> {
     read(body, system.into_iter().chain([user]).filter(|_| has_work).collect(), true)
 }
 
-fn read(mut body: Fields, messages: Vec<Value>, generates: bool) -> Result<Order, Fault> {
+fn read(mut body: Fields, messages: Vec<Value>, generates: bool) -> Reading {
     let mut chat: Fields = take(&mut body, "options")?.unwrap_or_default();
     let cap = take::<i64>(&mut chat, "num_predict")?;
     // A negative cap means none.
@@ -56,13 +56,8 @@ fn read(mut body: Fields, messages: Vec<Value>, generates: bool) -> Result<Order
     chat.insert("messages".into(), messages.collect());
     let dialect =
         Ollama { generates, started: Instant::now(), asked: chat.get("model").map(string).unwrap_or_default().into() };
-    Ok(Order {
-        chat,
-        streams: take(&mut body, "stream")?.unwrap_or(true),
-        choices,
-        thinking,
-        dialect: Box::new(dialect),
-    })
+    let streams = take(&mut body, "stream")?.unwrap_or(true);
+    Ok((Order { chat, streams, choices, thinking }, Box::new(dialect)))
 }
 
 /// The message `at` this position. Calls may have no ids, so each result takes one from the `unanswered` calls.
@@ -78,16 +73,14 @@ fn message(at: usize, turn: &Value, unanswered: &mut VecDeque<[String; 3]>) -> V
     }
     if turn["role"] == "assistant" {
         let calls = items(&turn["tool_calls"]).enumerate().map(|(index, call)| {
-            let id = call["id"]
-                .as_str()
-                .filter(|id| !id.is_empty())
-                .map_or_else(|| format!("c{at:05}n{index:02}"), String::from);
-            let arguments = call["function"].get("arguments").filter(|it| !it.is_null()).unwrap_or(&json!({})).clone();
-            [
-                id,
-                string(&call["function"]["name"]).into(),
-                arguments.as_str().map_or_else(|| arguments.to_string(), String::from),
-            ]
+            let id = call["id"].as_str().filter(|id| !id.is_empty());
+            let id = id.map_or_else(|| format!("c{at:05}n{index:02}"), String::from);
+            let arguments = match &call["function"]["arguments"] {
+                Value::Null => "{}".into(),
+                Value::String(text) => text.clone(),
+                parsed => parsed.to_string(),
+            };
+            [id, string(&call["function"]["name"]).into(), arguments]
         });
         *unanswered = calls.collect();
         if !unanswered.is_empty() {

@@ -102,10 +102,9 @@ impl Events {
             "tool_choice": "auto",
             "tools": [],
         });
-        ECHOED
-            .into_iter()
-            .filter_map(|name| Some((name, request.get(name)?)))
-            .for_each(|(name, value)| response[name] = value.clone());
+        for name in ECHOED.into_iter().filter(|name| !request[name].is_null()) {
+            response[name] = request[name].clone();
+        }
         Self { response, tools, store, output: Vec::new(), open: None, sequence: 0, unsent: String::new() }
     }
 
@@ -118,9 +117,8 @@ impl Events {
     fn begin(&mut self, model: Option<&str>) {
         model.into_iter().for_each(|model| self.response["model"] = model.into());
         if self.sequence == 0 {
-            ["created", "in_progress"]
-                .into_iter()
-                .for_each(|name| self.emit(name, json!({ "response": self.response })));
+            self.emit("created", json!({ "response": self.response }));
+            self.emit("in_progress", json!({ "response": self.response }));
         }
     }
 
@@ -177,9 +175,9 @@ impl Events {
         let name = tool.map_or(&function, |tool| &tool.name);
         let mut item =
             json!({ "id": id, "type": kind, "status": "in_progress", "call_id": call_id, "name": name, field: "" });
-        tool.filter(|tool| tool.namespace.is_string())
-            .into_iter()
-            .for_each(|tool| item["namespace"] = tool.namespace.clone());
+        if let Some(namespace) = tool.and_then(|tool| tool.namespace.as_str()) {
+            item["namespace"] = namespace.into();
+        }
         self.add(item.clone());
         self.emit_about(&format!("{kind}_{field}.delta"), &id, "delta", json!(text));
         self.emit_about(&format!("{kind}_{field}.done"), &id, field, json!(text));

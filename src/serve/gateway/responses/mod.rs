@@ -10,7 +10,7 @@ use events::Events;
 use serde_json::{Value, json};
 
 use super::chat::{self, take};
-use super::exchange::Order;
+use super::exchange::{Order, Reading};
 use super::{Fault, Fields, Gateway, lock};
 use crate::llm::{items, string, words};
 
@@ -58,16 +58,14 @@ struct Tool {
     custom: bool,
 }
 
-pub fn read(gateway: &Gateway, mut body: Fields) -> Result<Order, Fault> {
+pub fn read(gateway: &Gateway, mut body: Fields) -> Reading {
     let (streams, stores) = (take(&mut body, "stream")?.unwrap_or(false), take(&mut body, "store")?.unwrap_or(true));
     let given = take(&mut body, "input")?;
     let body = Value::from(body);
-    if let Some(name) =
-        ["conversation", "prompt", "background"].iter().find(|name| body.get(name).is_some_and(|it| it != false))
-    {
-        return Err(Fault::invalid(format!(
-            "`{name}` needs OpenAI's own servers. Send the whole conversation as `input`."
-        )));
+    let is_set = |name: &&str| body.get(name).is_some_and(|it| it != false);
+    if let Some(name) = ["conversation", "prompt", "background"].into_iter().find(is_set) {
+        let message = format!("`{name}` needs OpenAI's own servers. Send the whole conversation as `input`.");
+        return Err(Fault::invalid(message));
     }
     let mut input =
         body["previous_response_id"].as_str().map(|id| gateway.stored.find(id)).transpose()?.unwrap_or_default();
@@ -95,7 +93,7 @@ pub fn read(gateway: &Gateway, mut body: Fields) -> Result<Order, Fault> {
     };
     chat.insert("response_format".into(), format);
     let dialect = Events::new(&body, tools, stores.then(|| (gateway.stored.clone(), input)));
-    Ok(Order { chat, streams, choices: 1, thinking: None, dialect: Box::new(dialect) })
+    Ok((Order { chat, streams, choices: 1, thinking: None }, Box::new(dialect)))
 }
 
 /// A tool's name as the model knows it.
@@ -139,11 +137,11 @@ fn messages(instructions: &Value, input: &[Value]) -> Result<Vec<Value>, Fault> 
         if is_reply(&run[0]) {
             messages.push(reply(run));
         } else if is_result(&run[0]) {
-            messages.extend(
-                run.iter().map(
-                    |it| json!({ "role": "tool", "tool_call_id": it["call_id"], "content": words(&it["output"]) }),
-                ),
-            );
+            for result in run {
+                messages.push(
+                    json!({ "role": "tool", "tool_call_id": result["call_id"], "content": words(&result["output"]) }),
+                );
+            }
             // A result cannot hold a picture, so those follow as the user's.
             let pictures = run.iter().flat_map(|item| items(&item["output"])).filter(|part| part["text"].is_null());
             let pictures: Vec<_> = pictures.map(part).collect();
@@ -184,11 +182,8 @@ fn reply(items: &[Value]) -> Value {
 
 fn part(part: &Value) -> Value {
     let fields = |names: &[(&str, &str)]| -> Fields {
-        names
-            .iter()
-            .filter(|(own, _)| !part[own].is_null())
-            .map(|(own, name)| ((*name).into(), part[own].clone()))
-            .collect()
+        let given = names.iter().filter(|(own, _)| !part[own].is_null());
+        given.map(|(own, name)| ((*name).into(), part[own].clone())).collect()
     };
     match string(&part["type"]) {
         "input_image" => {
