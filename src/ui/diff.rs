@@ -4,7 +4,7 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 use similar::{Algorithm, DiffTag};
 
-use super::text::{hang, printable, wrap};
+use super::text::{Rows, hang, printable, wrap};
 use super::{Theme, Tone};
 
 /// The most words in a line for which the changed ones are looked for.
@@ -18,7 +18,7 @@ pub fn is_diff(text: &str) -> bool {
 }
 
 /// The rows of `diff`, at most `width` columns each. `split` puts old and new side by side.
-pub fn rows(diff: &str, theme: Theme, width: usize, split: bool) -> Vec<Line<'static>> {
+pub fn rows(diff: &str, theme: Theme, width: usize, split: bool) -> Rows {
     let (diff, split) = (printable(diff), split && width >= MIN_SPLIT);
     let mut page = Page { theme, width, split, rows: Vec::new(), numbers: [0; 2], left: [0; 2] };
     let (mut changed, mut old_name) = ([Vec::new(), Vec::new()], "");
@@ -56,7 +56,7 @@ struct Page {
     theme: Theme,
     width: usize,
     split: bool,
-    rows: Vec<Line<'static>>,
+    rows: Rows,
     /// The next line's number, and the lines that the hunk has left: old, then new.
     numbers: [usize; 2],
     left: [usize; 2],
@@ -90,7 +90,7 @@ impl Page {
     }
 
     /// The rows of the next line of one side.
-    fn cell(&mut self, side: usize, sign: char, text: Line) -> Vec<Line<'static>> {
+    fn cell(&mut self, side: usize, sign: char, text: Line) -> Rows {
         let tone = if sign == ' ' { Tone::Muted } else { [Tone::Bad, Tone::Good][side] };
         let gutter = self.theme.span(tone, format!("{:>4} {sign}", self.numbers[side]));
         (self.numbers[side], self.left[side]) =
@@ -98,7 +98,7 @@ impl Page {
         hang(gutter, &[text], self.column())
     }
 
-    fn pair(&mut self, old: Vec<Line<'static>>, new: Vec<Line<'static>>) {
+    fn pair(&mut self, old: Rows, new: Rows) {
         if !self.split {
             return self.rows.extend(new);
         }

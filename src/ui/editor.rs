@@ -5,7 +5,7 @@ use ratatui::text::{Line, Span};
 use unicode_segmentation::UnicodeSegmentation;
 use unicode_width::UnicodeWidthStr;
 
-use super::text::printable;
+use super::text::{SCREENFUL, last_screenful, printable};
 use super::{Input, Live};
 
 /// How many edits can be undone.
@@ -113,10 +113,11 @@ impl Editor {
         None
     }
 
-    /// Its rows within `width` columns, after `prompt`.
+    /// Its rows around the cursor within `width` columns, after `prompt`.
     pub fn view(&self, prompt: Span<'static>, width: usize) -> Live {
         let (indent, mut rows, mut cursor) = (prompt.width(), vec![String::new()], None);
-        let [head, tail] = [self.head(), &self.text[self.cursor..]].map(printable);
+        let end = self.text.floor_char_boundary(self.cursor + SCREENFUL);
+        let [head, tail] = [last_screenful(self.head()), &self.text[self.cursor..end]].map(printable);
         let (mut used, text) = (indent, format!("{head}{tail}\n"));
         for (at, cell) in text.grapheme_indices(true) {
             if used + cell.width().max(1) > width && used > indent {

@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use ratatui::text::{Line, Span};
 use serde::Serialize;
 
-use super::text::{printable, wrap};
+use super::text::{Rows, printable, wrap};
 use super::{Output, Status, Theme, Tone};
 use crate::checks::is_test;
 use crate::config::{Project, read_text};
@@ -64,11 +64,8 @@ impl Garden {
         let start = guard.resolve(path, Access::Read)?;
         ensure!(start.absolute().exists(), "{path} does not exist");
         let foreign = re!(r"(^|/)(node_modules|venv|target|vendor)$|\.min\.js$");
-        let files = guard
-            .walk(guard.root(), |path, _| !foreign.is_match(&path.to_string_lossy()))
-            .hidden(true)
-            .build()
-            .flatten();
+        let mut walk = guard.walk(guard.root(), |path, _| !foreign.is_match(&path.to_string_lossy()));
+        let files = walk.hidden(true).build().flatten();
         let source = re!(
             r"\.(rs|py|go|[cm]?[jt]sx?|java|kt|scala|c|h|cc|[ch]pp|cs|rb|php|swift|sh|lua|zig|exs?|hs|dart|vue|sql)$"
         );
@@ -83,14 +80,7 @@ impl Garden {
             // One that is too big to read was not written by hand.
             let Ok(text) = read_text(file.path()) else { continue };
             if is_test(&path) {
-                let imports = re!(r"(?m)^.*\b(import|from|use|require|include|source)\b.*$").find_iter(&text);
-                let lines = imports.map(|line| line.as_str()).chain(file.file_name().to_str());
-                let words = lines.flat_map(|line| re!(r"[\w-]+").find_iter(line)).map(|word| word.as_str());
-                named.extend(
-                    words
-                        .flat_map(|word| [word, word.trim_start_matches("test_").trim_end_matches("_test")])
-                        .map(String::from),
-                );
+                named.extend(names_in_test(&path, &text).map(String::from));
             }
             let written = file.metadata().ok().and_then(|it| jiff::Timestamp::try_from(it.modified().ok()?).ok());
             let times = commits.get(&path).map_or(&[][..], Vec::as_slice);
@@ -122,7 +112,7 @@ impl Garden {
     }
 
     /// Each bed with its plants, and its files that need most care. Then what the plants mean.
-    pub fn rows(&self, output: Output, width: usize) -> Vec<Line<'static>> {
+    pub fn rows(&self, output: Output, width: usize) -> Rows {
         let (theme, mut rows) = (output.theme(), Vec::new());
         for (folder, mut plants) in self.beds() {
             for row in plants.chunks((width / 2).max(1)).filter(|_| !output.compact) {
@@ -130,7 +120,7 @@ impl Garden {
                 for level in (0..=row.iter().map(|plant| height(plant)).max().unwrap_or(0)).rev() {
                     let part = |plant: &&Plant| match height(plant).checked_sub(level) {
                         None => "  ".into(),
-                        Some(0) => plant.crown(theme),
+                        Some(0) => crown(plant.status, theme),
                         Some(_) => theme.span(Tone::Good, theme.glyph("│ ", "| ")),
                     };
                     rows.push(row.iter().map(part).collect());
@@ -153,19 +143,14 @@ impl Garden {
     }
 
     /// What the plants mean, then each bed in brief.
-    pub fn sketch(&self, theme: Theme, width: usize) -> Vec<Line<'static>> {
+    pub fn sketch(&self, theme: Theme, width: usize) -> Rows {
         let bed = |(folder, plants): (&str, Vec<&Plant>)| {
             let name = theme.span(Tone::Muted, format!("{} ", printable(folder)));
-            wrap(
-                &[name].into_iter().chain(plants.iter().take(width * 2).map(|plant| plant.crown(theme))).collect(),
-                width,
-            )
+            let crowns = plants.iter().take(width * 2).map(|plant| crown(plant.status, theme));
+            wrap(&[name].into_iter().chain(crowns).collect(), width)
         };
-        self.legend(theme)
-            .into_iter()
-            .chain([Line::default()])
-            .chain(self.beds().into_iter().take(100).flat_map(bed))
-            .collect()
+        let beds = self.beds().into_iter().take(100).flat_map(bed);
+        self.legend(theme).into_iter().chain([Line::default()]).chain(beds).collect()
     }
 
     fn beds(&self) -> BTreeMap<&str, Vec<&Plant>> {
@@ -176,39 +161,41 @@ impl Garden {
         })
     }
 
-    fn legend(&self, theme: Theme) -> Vec<Line<'static>> {
+    fn legend(&self, theme: Theme) -> Rows {
         if self.plants.is_empty() {
             return vec!["No source files grow here.".into()];
         }
-        let kind = |(status, fancy, plain, meaning): (Status, _, _, &str)| {
+        let kind = |(status, .., meaning): (Status, &str, &str, &str)| {
             let count = self.plants.iter().filter(|plant| plant.status == status).count();
-            let crown = theme.span(status.tone(), format!("{} ", theme.glyph(fancy, plain)));
-            Line::from(vec![crown, theme.status(status), format!(" {count} {meaning}").into()])
+            Line::from(vec![crown(status, theme), theme.status(status), format!(" {count} {meaning}").into()])
         };
         KINDS.map(kind).into()
     }
 }
 
-impl Plant {
-    fn crown(&self, theme: Theme) -> Span<'static> {
-        let (status, fancy, plain, _) = KINDS[self.status as usize];
-        theme.span(status.tone(), format!("{} ", theme.glyph(fancy, plain)))
-    }
+fn crown(status: Status, theme: Theme) -> Span<'static> {
+    let (_, fancy, plain, _) = KINDS[status as usize];
+    theme.span(status.tone(), format!("{} ", theme.glyph(fancy, plain)))
+}
 
+impl Plant {
     fn row(&self, theme: Theme) -> Line<'static> {
         let Self { path, lines, age_days, churn, tested, status, .. } = self;
         let name = printable(path.rsplit('/').next().unwrap_or(path)).replace('\n', " ");
-        let name = format!(
-            "{:1$}{2}",
-            "",
-            6 - status.word().len(),
-            console::pad_str(&name, 22, console::Alignment::Left, None)
-        );
+        let name = " ".repeat(6 - status.word().len()) + &console::pad_str(&name, 22, console::Alignment::Left, None);
         let tests = if *tested { "tested" } else { "no tests" };
-        let facts = theme
-            .span(Tone::Muted, format!("{lines:>5} lines  age {:<6} churn {churn:<3} {tests}", format!("{age_days}d")));
-        Line::from(vec!["  ".into(), self.crown(theme), theme.status(*status), name.into(), facts])
+        let age = format!("{age_days}d");
+        let facts = theme.span(Tone::Muted, format!("{lines:>5} lines  age {age:<6} churn {churn:<3} {tests}"));
+        Line::from(vec!["  ".into(), crown(*status, theme), theme.status(*status), name.into(), facts])
     }
+}
+
+/// The words by which the test file at `path` may name what it tests: those of its imports and of its own name.
+fn names_in_test<'a>(path: &'a str, text: &'a str) -> impl Iterator<Item = &'a str> {
+    let imports = re!(r"(?m)^.*\b(import|from|use|require|include|source)\b.*$").find_iter(text);
+    let lines = imports.map(|line| line.as_str()).chain(path.rsplit('/').next());
+    let words = lines.flat_map(|line| re!(r"[\w-]+").find_iter(line)).map(|word| word.as_str());
+    words.flat_map(|word| [word, word.trim_start_matches("test_").trim_end_matches("_test")])
 }
 
 /// The name by which other files import the one at `path`.

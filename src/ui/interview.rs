@@ -1,20 +1,13 @@
 //! A few questions before a task, whose answers are added to it. What the folder shows is the default.
 
-use std::io::{IsTerminal, Write, stderr, stdin};
 use std::path::Path;
 
 use anyhow::Result;
-use inquire::ui::RenderConfig;
-use inquire::{InquireError, Select, Text};
-use rustix::termios::{OptionalActions, tcgetattr, tcsetattr};
-use tokio_util::task::AbortOnDropHandle;
 
-use super::{Output, Signals, tame};
+use super::{Asker, Output};
 use crate::checks;
 use crate::config::read_text;
-use crate::protocol::{Halt, Verdict};
 
-const OTHER: &str = "something else";
 const SCOPES: &str = "the smallest change that works|the change, and tidying what it touches|whatever it takes";
 const TESTING: &str = "add tests for what changes|write the tests first|only keep the existing tests passing";
 const TEMPLATES: &str = "command-line tool|web service|library|web app";
@@ -135,12 +128,12 @@ impl Interview {
         let kind = kinds.iter().position(|words| mentions(&template, words)).unwrap_or(0);
         let marked = STACKS.iter().find(|stack| stack.manifests.split('|').any(|name| root.join(name).is_file()));
         let written = || names.iter().find_map(|name| crate::code::Language::of(Path::new(name))).map(|it| it.name);
-        let fresh = if kind == 3 { "TypeScript" } else { "Python" };
-        let likely = marked.map(|stack| stack.language).or_else(written).unwrap_or(if is_new {
-            fresh
-        } else {
-            "the project's own"
-        });
+        let unknown = match kind {
+            _ if !is_new => "the project's own",
+            3 => "TypeScript",
+            _ => "Python",
+        };
+        let likely = marked.map(|stack| stack.language).or_else(written).unwrap_or(unknown);
         let language = ask("Language", &self.language, true, &first(likely, STACKS.iter().map(|it| it.language)))?;
 
         let stack = STACKS.iter().find(|stack| stack.language.eq_ignore_ascii_case(&language));
@@ -151,10 +144,8 @@ impl Interview {
             let manifests = STACKS.iter().flat_map(|stack| stack.manifests.split('|'));
             let used: String = manifests.filter_map(|name| read_text(&root.join(name)).ok()).collect();
             let all = || frameworks.iter().rev().flat_map(|names| names.split('|'));
-            first(
-                all().find(|name| *name != "none" && mentions(&used, &format!(r"\b{name}\b"))).unwrap_or("none"),
-                all(),
-            )
+            let found = all().find(|name| *name != "none" && mentions(&used, &format!(r"\b{name}\b")));
+            first(found.unwrap_or("none"), all())
         };
         ask("Framework", &self.framework, true, &options)?;
 
@@ -170,13 +161,8 @@ impl Interview {
 
         let scopes = if is_new { "a minimal version that works|a complete version, with docs" } else { SCOPES };
         ask("Scope", &self.scope, true, scopes)?;
-        let untested = !is_new && checks::detect(root).is_empty();
-        ask(
-            "Testing",
-            &self.testing,
-            true,
-            &first(if untested { "set up tests, and add some" } else { TESTING }, ["no tests"]),
-        )?;
+        let testing = if is_new || !checks::detect(root).is_empty() { TESTING } else { "set up tests, and add some" };
+        ask("Testing", &self.testing, true, &first(testing, ["no tests"]))?;
         Ok(text)
     }
 }
@@ -197,62 +183,4 @@ fn mentions(text: &str, pattern: &str) -> bool {
 fn first<'a>(best: &str, rest: impl IntoIterator<Item = &'a str>) -> String {
     let add = |list: String, next| if list.split('|').any(|it| it == next) { list } else { format!("{list}|{next}") };
     rest.into_iter().fold(best.into(), add)
-}
-
-/// Asks at the terminal. Without one, each question gets its default.
-#[derive(Clone, Copy)]
-pub struct Asker(Option<RenderConfig<'static>>);
-
-impl Asker {
-    /// One that asks nothing.
-    pub const SILENT: Self = Self(None);
-
-    /// One that asks if it can.
-    pub fn new(output: Output) -> Self {
-        let look =
-            if console::colors_enabled_stderr() { RenderConfig::default_colored() } else { RenderConfig::empty() };
-        Self((stdin().is_terminal() && stderr().is_terminal() && !output.json).then_some(look))
-    }
-
-    /// Until the result is dropped, a signal puts the terminal back and ends the process. A question blocks with the
-    /// terminal raw, and cannot be cancelled.
-    pub fn watch_signals(self) -> Result<Option<AbortOnDropHandle<()>>> {
-        if self.0.is_none() {
-            return Ok(None);
-        }
-        let (modes, mut signals) = (tcgetattr(stdin())?, Signals::catch()?);
-        Ok(Some(AbortOnDropHandle::new(tokio::spawn(async move {
-            signals.next().await;
-            let _ = tcsetattr(stdin(), OptionalActions::Now, &modes);
-            let _ = writeln!(stderr(), "\x1b[?2004l\x1b[?25h");
-            std::process::exit(i32::from(Verdict::Interrupted.exit_code()));
-        }))))
-    }
-
-    /// One of `options`, or what the user types instead. The first is the default, for the reason `why`.
-    pub fn choose(self, question: &str, options: Vec<String>, why: &str) -> Result<String> {
-        let Some(look) = self.0 else { return Ok(options.into_iter().next().unwrap_or_default()) };
-        let mut shown: Vec<String> = options.iter().map(|option| tame(option)).chain([OTHER.into()]).collect();
-        shown[0] += &format!(" ({why})");
-        let question = format!("{question}:");
-        let menu = Select::new(&question, shown).with_help_message("arrows move, typing filters, Enter chooses");
-        let chosen = menu.with_page_size(10).with_render_config(look).raw_prompt().map_err(given_up)?;
-        options.get(chosen.index).map_or_else(|| self.words(&question, ""), |option| Ok(option.clone()))
-    }
-
-    /// A line of text, which starts as `default`.
-    pub fn words(self, question: &str, default: &str) -> Result<String> {
-        let Some(look) = self.0 else { return Ok(default.into()) };
-        let typed = Text::new(question).with_initial_value(default).with_render_config(look).prompt();
-        Ok(typed.map_err(given_up)?.trim().into())
-    }
-}
-
-fn given_up(error: InquireError) -> anyhow::Error {
-    match error {
-        InquireError::OperationCanceled | InquireError::OperationInterrupted => {
-            Halt { verdict: Verdict::Interrupted, reason: "stopped at your request".into() }.into()
-        }
-        error => error.into(),
-    }
 }

@@ -3,11 +3,14 @@
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
-use super::text::{hang, printable, wrap};
+use super::text::{Rows, hang, last_screenful, printable, wrap};
 use super::{Theme, Tone};
 
+/// More of a table's lines than a screen can show.
+const IN_SIGHT: usize = 200;
+
 /// One reply's text.
-#[derive(Clone, Debug, Default)]
+#[derive(Debug, Default)]
 pub struct Markdown {
     /// The line that has not ended.
     partial: String,
@@ -19,7 +22,7 @@ pub struct Markdown {
 
 impl Markdown {
     /// Takes more text, and gives the rows that it completes.
-    pub fn push(&mut self, text: &str, theme: Theme, width: usize) -> Vec<Line<'static>> {
+    pub fn push(&mut self, text: &str, theme: Theme, width: usize) -> Rows {
         let Some((whole, rest)) = text.rsplit_once('\n') else {
             self.partial += text;
             return Vec::new();
@@ -28,13 +31,20 @@ impl Markdown {
         printable(&whole).lines().flat_map(|line| self.line(line, theme, width)).collect()
     }
 
-    /// The rows that would be left if the text ended here.
-    pub fn rest(mut self, theme: Theme, width: usize) -> Vec<Line<'static>> {
-        let rows = if self.partial.is_empty() { Vec::new() } else { self.push("\n", theme, width) };
-        [rows, table(&self.table, theme, width)].concat()
+    /// As much of what is not final as can be in sight. This is laid out for every frame, so it must not grow.
+    pub fn glimpse(&self) -> Self {
+        let (heading, body) = self.table.split_at(self.table.len().min(2));
+        let table = [heading, &body[body.len().saturating_sub(IN_SIGHT)..]].concat();
+        Self { partial: last_screenful(&self.partial).into(), fence: self.fence.clone(), table }
     }
 
-    fn line(&mut self, line: &str, theme: Theme, width: usize) -> Vec<Line<'static>> {
+    /// The rows that would be left if the text ended here.
+    pub fn rest(mut self, theme: Theme, width: usize) -> Rows {
+        let rows = if self.partial.is_empty() { Vec::new() } else { self.push("\n", theme, width) };
+        rows.into_iter().chain(table(&self.table, theme, width)).collect()
+    }
+
+    fn line(&mut self, line: &str, theme: Theme, width: usize) -> Rows {
         let bare = line.trim();
         if let Some((fence, language)) = &self.fence {
             if !bare.starts_with(fence) || !bare.chars().all(|c| fence.contains(c)) {
@@ -54,7 +64,7 @@ impl Markdown {
         } else if let Some(found) = re!(r"^#{1,6} +").find(bare) {
             rows.extend(hang("".into(), &prose(&bare[found.end()..], theme.style(Tone::Accent).bold()), width));
         } else if re!(r"^([-*_] ?){3,}$").is_match(bare) {
-            rows.push(theme.span(Tone::Muted, theme.glyph("─", "-").repeat(width.min(40))).into());
+            rows.push(theme.rule(width.min(40)).into());
         } else if let Some(quote) = bare.strip_prefix('>') {
             let bar = theme.span(Tone::Muted, theme.glyph("│ ", "> "));
             rows.extend(hang(bar, &prose(quote.trim_start(), Style::new().italic()), width));
@@ -110,7 +120,7 @@ fn code(line: &str, language: &str, theme: Theme) -> Line<'static> {
 }
 
 /// A table in aligned columns, the widest of which fold until all fit.
-fn table(lines: &[String], theme: Theme, width: usize) -> Vec<Line<'static>> {
+fn table(lines: &[String], theme: Theme, width: usize) -> Rows {
     let is_rule = |line: &String| re!(r"^[|: ]*-[-|: ]*$").is_match(line);
     if !lines.get(1).is_some_and(is_rule) {
         return lines.iter().flat_map(|line| wrap(&Line::raw(line), width)).collect();
@@ -128,7 +138,7 @@ fn table(lines: &[String], theme: Theme, width: usize) -> Vec<Line<'static>> {
     {
         *widest -= 1;
     }
-    let rule = widths.iter().map(|own| theme.span(Tone::Muted, theme.glyph("─", "-").repeat(*own)).into()).collect();
+    let rule = widths.iter().map(|own| theme.rule(*own).into()).collect();
     let mut rows = Vec::new();
     for cells in [&table[0], &rule].into_iter().chain(&table[1..]) {
         let folded: Vec<_> = cells.iter().zip(&widths).map(|(cell, own)| wrap(cell, *own)).collect();

@@ -2,6 +2,7 @@
 //!
 //! Results go to standard output and progress to standard error. With `--json`, standard output has only JSON.
 
+mod asker;
 pub mod chat;
 pub mod diff;
 mod editor;
@@ -20,8 +21,9 @@ use std::fmt::Write as _;
 use std::io::Write;
 
 use anyhow::Result;
+pub use asker::Asker;
 pub use editor::Editor;
-pub use interview::{Asker, Interview};
+pub use interview::Interview;
 pub use narrator::Narrator;
 pub use progress::Progress;
 pub use prompt::Prompt;

@@ -59,12 +59,9 @@ impl Narrator {
             Event::Planned { tasks } if tasks.len() == 1 && tasks[0].id == "main" => None,
             Event::Planned { tasks } => {
                 let rows = tasks.iter().map(|task| {
-                    let after = if task.depends_on.is_empty() {
-                        String::new()
-                    } else {
-                        format!(", after {}", task.depends_on.join(", "))
-                    };
-                    format!("\n- {} ({}{after}): {}", task.id, task.role, self.brief(&task.goal))
+                    let after =
+                        (!task.depends_on.is_empty()).then(|| format!(", after {}", task.depends_on.join(", ")));
+                    format!("\n- {} ({}{}): {}", task.id, task.role, after.unwrap_or_default(), self.brief(&task.goal))
                 });
                 plain(format!("plan:{}", rows.collect::<String>()))
             }
@@ -131,11 +128,8 @@ impl Narrator {
             Event::Evolved(generation) => {
                 let row =
                     |it: &Hypothesis| format!("\n{:<5}  {}: {}", it.rating, it.hypothesis, self.brief(&it.reason));
-                plain(format!(
-                    "generation {}:{}",
-                    generation.number,
-                    generation.hypotheses.iter().map(row).collect::<String>()
-                ))
+                let rows: String = generation.hypotheses.iter().map(row).collect();
+                plain(format!("generation {}:{rows}", generation.number))
             }
             Event::Failed { task, .. } => bad(format!("gives up on {task}")),
             Event::StepEnded { ending, output, .. } => {

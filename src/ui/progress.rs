@@ -9,7 +9,7 @@ use tokio::sync::watch;
 
 use super::{Narrator, Output, Prompt, Tone, headline, tame};
 use crate::protocol::flow::is_within;
-use crate::protocol::{Answer, Delta, Entry, Event, Question};
+use crate::protocol::{Answer, Delta, Entry, Event, Question, Roster};
 
 /// The display of a live run.
 pub struct Progress {
@@ -17,8 +17,7 @@ pub struct Progress {
     narrator: Narrator,
     area: MultiProgress,
     bars: HashMap<String, ProgressBar>,
-    /// The agents that each task has had.
-    crews: HashMap<String, Vec<String>>,
+    roster: Roster,
     /// Lines that wait while the user is being asked something.
     held: Option<Vec<String>>,
     /// The question that was shown last, which the next typed line answers.
@@ -33,7 +32,7 @@ impl Progress {
             narrator: Narrator::new(output),
             area: MultiProgress::new(),
             bars: HashMap::new(),
-            crews: HashMap::new(),
+            roster: Roster::default(),
             held: None,
             open: watch::Sender::new(None),
         }
@@ -105,6 +104,7 @@ impl Progress {
     }
 
     fn animate(&mut self, event: &Event) {
+        self.roster.apply(event);
         let doing = match event {
             Event::Downloading { name, done, total } if done < total => {
                 return self.bar(name).set_message(format!("{} of {} MB", done >> 20, total >> 20));
@@ -113,17 +113,11 @@ impl Progress {
                 return self.clear(|bar| bar == name);
             }
             Event::StepBegan { step, kind } => return self.bar(step).set_message(kind.clone()),
-            Event::StepEnded { step, .. } => {
-                return self.clear(|bar| is_within(bar, step));
-            }
-            Event::Assigned(work) => {
-                self.crews.entry(work.task.id.clone()).or_default().push(work.agent.clone());
-                "waits for the model".into()
-            }
+            Event::StepEnded { step, .. } => return self.clear(|bar| is_within(bar, step)),
             // Racers that lost are never heard of again.
-            Event::Approved { task, .. } | Event::Failed { task, .. } => {
-                let crew = self.crews.get(task).cloned().unwrap_or_default();
-                return self.clear(|bar| crew.contains(bar));
+            Event::Approved { .. } | Event::Failed { .. } => {
+                let idle = self.roster.agents.iter().filter(|(_, (_, busy))| !busy);
+                return idle.filter_map(|(id, _)| self.bars.remove(id)).for_each(|bar| bar.finish_and_clear());
             }
             Event::Streamed { delta: Delta::Prefill { done, total }, .. } => {
                 format!("reads its prompt, {done} of {total} tokens")

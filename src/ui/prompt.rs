@@ -2,11 +2,11 @@
 
 use std::io::Write;
 
-use crossterm::event::{KeyCode, KeyModifiers};
+use crossterm::event::KeyCode;
 use ratatui::style::Style;
-use ratatui::text::{Line, Span};
+use ratatui::text::Span;
 
-use super::text::{hang, lines};
+use super::text::{Rows, hang, lines};
 use super::{Editor, Input, Live, Output, Screen, Theme, Tone, diff, tame};
 use crate::protocol::{Answer, Asking, Question};
 
@@ -41,7 +41,7 @@ impl Prompt {
     }
 
     /// The diff or command that it is about, in full.
-    pub fn details(&self, theme: Theme, width: usize) -> Vec<Line<'static>> {
+    pub fn details(&self, theme: Theme, width: usize) -> Rows {
         match &self.question.detail {
             detail if diff::is_diff(detail) => diff::rows(detail, theme, width, self.split),
             detail => hang("  ".into(), &lines(detail, theme.style(Tone::Code)), width),
@@ -73,8 +73,7 @@ impl Prompt {
 
     /// Takes one input. Esc says no.
     pub fn input(&mut self, input: &Input) -> Option<Answer> {
-        let key = if let Input::Key(key) = input { Some(key) } else { None };
-        if key.is_some_and(|key| key.code == KeyCode::Esc) {
+        if input.chord().0 == KeyCode::Esc {
             return Some(Answer::No(String::new()));
         }
         if let Some(words) = &mut self.words {
@@ -83,7 +82,7 @@ impl Prompt {
         }
         let choices = self.choices();
         let mut chosen = None;
-        match key.filter(|key| (key.modifiers - KeyModifiers::SHIFT).is_empty())?.code {
+        match input.key()? {
             KeyCode::Up => self.selected = self.selected.saturating_sub(1),
             KeyCode::Down => self.selected = (self.selected + 1).min(choices.len() - 1),
             KeyCode::Tab => self.split ^= true,

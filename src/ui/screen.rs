@@ -15,7 +15,7 @@ use rustix::termios::{OptionalActions, tcgetattr, tcsetattr};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc;
 
-use super::text::{ansi, cut};
+use super::text::{Rows, ansi, cut};
 use crate::supervise::failpoint;
 
 /// How long the reader of keys may take to notice that it is no longer wanted.
@@ -35,6 +35,22 @@ pub enum Input {
     Resize,
     /// A signal came, or the terminal is gone.
     Quit,
+}
+
+impl Input {
+    /// Its key, and whether that came with Ctrl alone.
+    pub(super) fn chord(&self) -> (KeyCode, bool) {
+        match self {
+            Self::Key(key) => (key.code, key.modifiers == KeyModifiers::CONTROL),
+            _ => (KeyCode::Null, false),
+        }
+    }
+
+    /// Its key, unless that came with Ctrl or Alt.
+    pub(super) fn key(&self) -> Option<KeyCode> {
+        let Self::Key(key) = self else { return None };
+        (key.modifiers - KeyModifiers::SHIFT).is_empty().then_some(key.code)
+    }
 }
 
 /// The signals that ask a program to stop.
@@ -58,7 +74,7 @@ impl Signals {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Live {
     /// The rows.
-    pub rows: Vec<Line<'static>>,
+    pub rows: Rows,
     /// The cursor, unless it is hidden.
     pub cursor: Option<(usize, usize)>,
 }
@@ -119,12 +135,10 @@ impl Screen {
         // Reading from a terminal that has hung up can spin for ever, so that never happens on the drawing thread.
         std::thread::spawn(move || {
             let _alive = alive;
-            while !sender.is_closed() {
-                match event::poll(POLL).and_then(|ready| ready.then(event::read).transpose()) {
-                    Ok(Some(event)) => drop(sender.send(event)),
-                    Ok(None) => nudge(),
-                    Err(_) => break,
-                }
+            while !sender.is_closed()
+                && let Ok(event) = read()
+            {
+                let _ = event.map(|event| sender.send(event));
             }
         });
         Ok(Self { inputs, reader, signals, full: None, painted: Default::default() })
@@ -222,12 +236,14 @@ impl Drop for Screen {
     }
 }
 
-/// crossterm reads 1 KiB each time that it is woken, and leaves the rest of a burst until the next key. Setting the
-/// terminal's modes to what they are wakes it again.
-fn nudge() {
-    if rustix::io::ioctl_fionread(stdin()).is_ok_and(|unread| unread > 0) {
+/// The next event, if one comes soon.
+fn read() -> io::Result<Option<Event>> {
+    // Each time that it is woken, crossterm takes 1 KiB of keys or one resize, and leaves the rest until the next key.
+    // Setting the terminal's modes to what they are wakes it again.
+    if !event::poll(Duration::ZERO)? && rustix::io::ioctl_fionread(stdin()).is_ok_and(|unread| unread > 0) {
         let _ = tcgetattr(stdin()).and_then(|modes| tcsetattr(stdin(), OptionalActions::Now, &modes));
     }
+    event::poll(POLL)?.then(event::read).transpose()
 }
 
 fn take() -> io::Result<()> {

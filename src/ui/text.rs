@@ -7,18 +7,30 @@ use unicode_width::UnicodeWidthStr;
 
 use super::tame;
 
+/// More bytes than a screen can show.
+pub const SCREENFUL: usize = 16 << 10;
+
+/// Lines that fit the screen.
+pub type Rows = Vec<Line<'static>>;
+
+/// The end of `text`, of which no more can be in sight. It starts at a round place, so that it keeps its folds while
+/// the text grows.
+pub fn last_screenful(text: &str) -> &str {
+    &text[text.floor_char_boundary((text.len() / SCREENFUL).saturating_sub(1) * SCREENFUL)..]
+}
+
 /// `text` tamed, with spaces for its tabs.
 pub fn printable(text: &str) -> String {
     tame(text).replace('\t', "    ")
 }
 
 /// The lines of `text`, made [`printable`].
-pub fn lines(text: &str, style: Style) -> Vec<Line<'static>> {
+pub fn lines(text: &str, style: Style) -> Rows {
     printable(text).lines().map(|line| Span::styled(line.to_owned(), style).into()).collect()
 }
 
 /// `line` in rows of at most `width` columns, broken after a space where there is one.
-pub fn wrap(line: &Line, width: usize) -> Vec<Line<'static>> {
+pub fn wrap(line: &Line, width: usize) -> Rows {
     let (mut rows, mut row, mut used) = (Vec::new(), Vec::<StyledGrapheme>::new(), 0);
     for cell in line.styled_graphemes(Style::new()) {
         if used + cell.symbol.width() > width && !row.is_empty() {
@@ -39,7 +51,7 @@ pub fn wrap(line: &Line, width: usize) -> Vec<Line<'static>> {
 }
 
 /// `lines` wrapped to `width`, with `marker` before the first row and as many spaces before the others.
-pub fn hang(marker: Span<'static>, lines: &[Line], width: usize) -> Vec<Line<'static>> {
+pub fn hang(marker: Span<'static>, lines: &[Line], width: usize) -> Rows {
     let (room, blank) = (width.saturating_sub(marker.width()), Span::raw(" ".repeat(marker.width())));
     let markers = [marker].into_iter().chain(std::iter::repeat(blank));
     let rows = lines.iter().flat_map(|line| wrap(line, room)).zip(markers);

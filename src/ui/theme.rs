@@ -72,17 +72,21 @@ pub struct Theme {
 }
 
 impl Theme {
-    /// The style for `tone`. It leaves the background alone, and its colours are mid-tones that read on any.
-    pub fn style(self, tone: Tone) -> Style {
-        let hues = match self.palette {
-            _ if !self.colour => [None; 6],
-            Palette::Amber => [166, 130, 244, 64, 136, 167].map(Some),
-            Palette::Ocean => [32, 30, 67, 29, 136, 168].map(Some),
-            Palette::Minimal => [None, None, Some(244), None, None, None],
+    /// The terminal's number for the colour of `tone`, if it has one: a mid-tone that reads on any background.
+    pub(super) fn hue(self, tone: Tone) -> Option<u8> {
+        match self.palette {
+            _ if !self.colour => None,
+            Palette::Amber => Some([166, 130, 244, 64, 136, 167][tone as usize]),
+            Palette::Ocean => Some([32, 30, 67, 29, 136, 168][tone as usize]),
+            Palette::Minimal => (tone == Tone::Muted).then_some(244),
             // Nothing stands out from the background more than the terminal's own foreground.
-            Palette::HighContrast => [None; 6],
-        };
-        match (hues[tone as usize], tone) {
+            Palette::HighContrast => None,
+        }
+    }
+
+    /// The style for `tone`. It leaves the background alone.
+    pub fn style(self, tone: Tone) -> Style {
+        match (self.hue(tone), tone) {
             (Some(hue), _) => Style::new().fg(Color::Indexed(hue)),
             (None, Tone::Accent | Tone::Code | Tone::Wary | Tone::Bad) => Style::new().bold(),
             (None, Tone::Muted | Tone::Good) => Style::new(),
@@ -125,6 +129,16 @@ impl Theme {
         self.glyph(" · ", " | ")
     }
 
+    /// What stands before the user's line, or before whatever is selected.
+    pub fn pointer(self) -> Span<'static> {
+        self.span(Tone::Accent, self.glyph("› ", "> "))
+    }
+
+    /// A line across `width` columns.
+    pub fn rule(self, width: usize) -> Span<'static> {
+        self.span(Tone::Muted, self.glyph("─", "-").repeat(width))
+    }
+
     /// A spinner's frame for this tick.
     pub fn spinner(self, tick: usize) -> char {
         self.glyph("⠋⠙⠸⠴⠦⠇", r"-\|/").chars().cycle().nth(tick % 12).unwrap_or(' ')
@@ -133,10 +147,7 @@ impl Theme {
     /// A bar of `width` columns that is filled for `done` of `total`.
     pub fn bar(self, done: u64, total: u64, width: usize) -> [Span<'static>; 2] {
         let filled = (done.min(total) as f64 / total.max(1) as f64 * width as f64).round() as usize;
-        [
-            self.span(Tone::Accent, self.glyph("━", "#").repeat(filled)),
-            self.span(Tone::Muted, self.glyph("─", "-").repeat(width - filled)),
-        ]
+        [self.span(Tone::Accent, self.glyph("━", "#").repeat(filled)), self.rule(width - filled)]
     }
 
     /// The lines of a panel's frame.

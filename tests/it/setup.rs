@@ -41,6 +41,17 @@ fn the_wizard_takes_what_is_typed() {
 }
 
 #[test]
+fn the_wizard_takes_the_theme() {
+    for (theme, colour) in [("ocean", vt100::Color::Idx(136)), ("minimal", vt100::Color::Default)] {
+        let den = Den::folder(&[]);
+        let pty = Pty::new(&den.command(&["init", "--theme", theme]), 100, 24);
+        let screen = pty.sees("? Server:").screen();
+        let mark = (0..24).filter_map(|row| screen.cell(row, 0)).find(|cell| cell.contents() == "?");
+        assert_eq!(mark.unwrap().fgcolor(), colour);
+    }
+}
+
+#[test]
 fn without_a_terminal_the_interview_takes_flags_and_what_the_folder_shows() {
     let (den, model) = (Den::folder(&[("requirements.txt", "flask==3\n"), ("app.py", "")]), Model::steps(vec![]));
     den.with(&model, &["run", "--plan", "--interview", "--scope", "only app.py", "Look"]).exits(0);

@@ -218,3 +218,13 @@ fn flags_choose_the_colours_and_the_characters() {
     let (colour, text) = prompt(&["--no-color", "--compact"], "OTHER");
     assert!(colour == vt100::Color::Default && text.starts_with("› Hi?\n● Answer 1.\n"), "{text}");
 }
+
+#[test]
+fn keys_are_read_at_once_in_a_long_burst_and_beside_a_resize() {
+    let (den, model) = (Den::folder(&[]), Model::steps(vec![]));
+    let pty = den.terminal(&model, &["chat"]);
+    pty.sees("normal").press(&format!("{}\x15burst", "word ".repeat(600))).sees("› burst");
+    for round in 0..20 {
+        pty.resize(70 + round, 24).press(&format!("\x15key{round}!")).sees(&format!("› key{round}!"));
+    }
+}

@@ -62,6 +62,19 @@ fn markdown_is_laid_out() {
 }
 
 #[test]
+fn a_frame_lays_out_only_the_end_of_a_long_line_table_or_paste() {
+    for source in ["word ".repeat(40_000) + "last", format!("|a|b|\n|-|-|\n{}|last|row|", "|c|d|\n".repeat(2_000))] {
+        let live = transcript(80, [Delta::Text(source.clone())]).unfinished();
+        assert!(live.len() < 500 && text(&live).contains("last"), "{}", live.len());
+        assert!(reply(80, [source]).len() > 2_000);
+    }
+    let mut editor = Editor::default();
+    editor.input(&Input::Paste("狐 word\n".repeat(100_000) + "last"));
+    let live = editor.view("> ".into(), 80);
+    assert!(live.rows.len() < 4_000 && text(&live.within(1).rows) == "  last\n");
+}
+
+#[test]
 fn a_slow_prefill_shows_its_progress() {
     let activity = transcript(80, [Delta::Prefill { done: 512, total: 2048 }]).activity();
     assert_eq!(Line::from(activity).to_string(), "Reading the prompt ━━━───────── 25% (512 of 2048 tokens)");

@@ -5,13 +5,13 @@ use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+use crossterm::event::KeyCode;
 use ratatui::text::Line;
 
 use super::commands::{COMMANDS, names};
 use crate::config::{Mode, Palette, Preset};
 use crate::safety::Guard;
-use crate::ui::text::printable;
+use crate::ui::text::{Rows, printable};
 use crate::ui::{Editor, Input, Live, Theme, Tone};
 
 /// The lines of history that are kept, the files that completion looks through, and the choices that it shows.
@@ -66,17 +66,13 @@ impl Composer {
     /// Takes one input, and gives the line if that sends it.
     pub fn input(&mut self, input: &Input) -> Option<String> {
         use KeyCode::{Backspace, Char, Down, Enter, Esc, Tab, Up};
-        let (code, control) = match input {
-            Input::Key(KeyEvent { code, modifiers, .. }) => (*code, *modifiers == KeyModifiers::CONTROL),
-            _ => (KeyCode::Null, false),
-        };
+        let (code, control) = input.chord();
         let code = match (code, control, self.editor.is_commanding()) {
             (Char('p'), true, _) | (Char('k'), false, true) => Up,
             (Char('n'), true, _) | (Char('j'), false, true) => Down,
             _ => code,
         };
         let (text, head) = (self.editor.text(), self.editor.head());
-        let (on_first_row, on_last_row) = (!head.contains('\n'), !text[head.len()..].contains('\n'));
         let place = self.recalled.as_ref().map_or(self.history.len(), |(place, _)| *place);
         let (choices, last) = (self.menu.len(), self.history.len());
         match (code, control, &mut self.search) {
@@ -107,10 +103,10 @@ impl Composer {
                 self.suggest();
             }
             (Esc, _, None) if choices > 0 && !self.editor.vi => (self.menu, self.selected) = Default::default(),
-            (Up, _, None) if on_first_row || self.history.get(place).is_some_and(|line| line == text) => {
+            (Up, _, None) if !head.contains('\n') || self.history.get(place).is_some_and(|line| line == text) => {
                 self.recall(place.checked_sub(1)?);
             }
-            (Down, _, None) if on_last_row => self.recall(place + 1),
+            (Down, _, None) if !text[head.len()..].contains('\n') => self.recall(place + 1),
             _ => {
                 self.search = None;
                 let line = self.editor.input(input);
@@ -134,11 +130,11 @@ impl Composer {
 
     /// The line itself.
     pub fn view(&self, theme: Theme, width: usize) -> Live {
-        self.editor.view(theme.span(Tone::Accent, theme.glyph("› ", "> ")), width)
+        self.editor.view(theme.pointer(), width)
     }
 
     /// What goes under the line while the user searches or completes.
-    pub fn hints(&self, theme: Theme) -> Vec<Line<'static>> {
+    pub fn hints(&self, theme: Theme) -> Rows {
         if let Some(search) = &self.search {
             let found = self.editor.text().to_lowercase().contains(&search.to_lowercase());
             let label = if found { "  search history: " } else { "  not in history: " };

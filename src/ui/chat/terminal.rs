@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+use crossterm::event::KeyCode;
 use ratatui::text::Line;
 use tokio::time::Instant;
 
@@ -119,17 +119,12 @@ impl View {
 
     async fn input(&mut self, chat: &mut Chat, input: &Input, screen: &mut Screen) -> Result<()> {
         use KeyCode::{BackTab, Char, Esc};
-        let key = match input {
-            Input::Key(KeyEvent { code, modifiers, .. }) => (*code, *modifiers == KeyModifiers::CONTROL),
-            Input::Paste(_) => (KeyCode::Null, false),
-            Input::Resize => return Ok(()),
-            Input::Quit => {
-                chat.exit = Some(Exit::Quit(Verdict::Interrupted.exit_code()));
-                return Ok(());
-            }
-        };
-        let was_leaving = std::mem::take(&mut self.leaving);
+        if *input == Input::Resize {
+            return Ok(());
+        }
+        let (key, was_leaving) = (input.chord(), std::mem::take(&mut self.leaving));
         match (key, &mut self.asked) {
+            _ if *input == Input::Quit => chat.exit = Some(Exit::Quit(Verdict::Interrupted.exit_code())),
             ((Char('c'), true), _) if was_leaving => chat.exit = Some(Exit::Quit(0)),
             ((Esc, _) | (Char('c'), true), _) if chat.is_busy() => {
                 chat.interrupt();
@@ -178,11 +173,8 @@ impl View {
             let busy = self.began.elapsed();
             let spinner = theme.spinner((busy.as_millis() / SPIN.as_millis()) as usize);
             let mut row = Line::from(theme.span(Tone::Accent, format!("{spinner} ")));
-            row.extend(if chat.conversation.is_stopping() {
-                vec!["Stopping".into()]
-            } else {
-                self.transcript.activity()
-            });
+            let is_stopping = chat.conversation.is_stopping();
+            row.extend(if is_stopping { vec!["Stopping".into()] } else { self.transcript.activity() });
             row.push_span(theme.span(Tone::Muted, format!(" ({}s{}Esc stops)", busy.as_secs(), theme.dot())));
             live.rows.push(row);
         } else {
@@ -191,7 +183,7 @@ impl View {
         live.rows.extend(chat.queue.rows().take(3).map(|row| muted(format!("  {row}"))));
         live.rows.extend(gap.clone().filter(|_| chat.is_busy() || chat.queue.rows().len() > 0));
         live.append(self.composer.view(theme, width).within((height / 2).max(1)));
-        live.rows.extend(gap.map(|_| muted(theme.glyph("─", "-").repeat(width))));
+        live.rows.extend(gap.map(|_| theme.rule(width).into()));
         match self.composer.hints(theme) {
             _ if self.leaving => live.rows.push(muted("  Ctrl-C again leaves".into())),
             hints if hints.is_empty() => live.rows.push(self.status(chat)),

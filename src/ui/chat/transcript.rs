@@ -7,7 +7,7 @@ use super::News;
 use crate::protocol::{Answer, Delta, Event, Reply, ToolCall, ToolResult, own_words};
 use crate::ui::markdown::Markdown;
 use crate::ui::narrator::subject;
-use crate::ui::text::{hang, lines, printable};
+use crate::ui::text::{Rows, hang, last_screenful, lines, printable};
 use crate::ui::{Narrator, Output, Prompt, Status, Theme, Tone, diff};
 
 /// The rows that are shown of a command's output, and of a diff, a pasted text or a failure, unless all are wanted.
@@ -29,7 +29,7 @@ pub struct Transcript {
     pub width: usize,
     /// Whether diffs go side by side.
     pub split: bool,
-    finished: Vec<Line<'static>>,
+    finished: Rows,
     /// The reply that is streaming, and whether any of it is final.
     reply: Option<(Markdown, bool)>,
     reasoning: String,
@@ -43,19 +43,18 @@ pub struct Transcript {
 
 impl Transcript {
     /// Takes the rows that have become final.
-    pub fn finished(&mut self) -> Vec<Line<'static>> {
+    pub fn finished(&mut self) -> Rows {
         std::mem::take(&mut self.finished)
     }
 
-    /// The rows that may still change.
-    pub fn unfinished(&self) -> Vec<Line<'static>> {
-        let Some((markdown, begun)) = self.reply.clone() else { return Vec::new() };
-        self.prose(markdown.rest(self.theme(), self.width.saturating_sub(2)), begun)
+    /// The last of the rows that may still change.
+    pub fn unfinished(&self) -> Rows {
+        self.reply.as_ref().map(|(markdown, begun)| self.rest(markdown.glimpse(), *begun)).unwrap_or_default()
     }
 
     /// What the agent is doing.
     pub fn activity(&self) -> Vec<Span<'static>> {
-        let thought = self.reasoning.trim_end().rsplit(['\n', '.']).find(|part| !part.trim().is_empty());
+        let thought = last_screenful(&self.reasoning).rsplit(['\n', '.']).find(|part| !part.trim().is_empty());
         let (doing, detail) = match (self.prefill, self.calls.first(), thought) {
             (Some((done, total)), ..) => {
                 let figures = format!(" {}% ({done} of {total} tokens)", done * 100 / total.max(1));
@@ -111,10 +110,10 @@ impl Transcript {
             News::Event(entry) => self.event(&entry.event),
             News::Line(line) => {
                 let rows = self.shortened(lines(line, Style::new().bold()), MANY);
-                self.block(hang(theme.span(Tone::Accent, theme.glyph("› ", "> ")), &rows, self.width));
+                self.block(hang(theme.pointer(), &rows, self.width));
                 self.doing = if self.reply.is_some() { self.doing } else { "Working" };
             }
-            News::Text(text) => self.block(hang("  ".into(), &lines(text, Style::new()), self.width)),
+            News::Text(text) => self.indented(text, Style::new()),
             News::Verdict(status, text) => self.remark(*status, text),
             News::Fault(text) => self.remark(Status::Wilt, text),
             News::Diff(text) => self.block(diff::rows(text, theme, self.width, self.split)),
@@ -132,15 +131,15 @@ impl Transcript {
     }
 
     fn event(&mut self, event: &Event) {
-        if let Event::Streamed { delta, .. } = event {
-            self.prefill = None;
-            return match delta {
-                Delta::Text(text) => self.stream(text),
-                Delta::Reasoning(text) => self.reasoning += text,
-                Delta::Prefill { done, total } => self.prefill = (done < total).then_some((*done, *total)),
-            };
-        }
         match event {
+            Event::Streamed { delta, .. } => {
+                self.prefill = None;
+                match delta {
+                    Delta::Text(text) => self.stream(text),
+                    Delta::Reasoning(text) => self.reasoning += text,
+                    Delta::Prefill { done, total } => self.prefill = (done < total).then_some((*done, *total)),
+                }
+            }
             Event::Replied { reply, .. } => self.replied(reply, reply.calls.clone()),
             Event::Sampled { reply, edit, .. } => self.replied(reply, edit.iter().cloned().collect()),
             Event::Called { call, tool, result, .. } => self.called(call, tool, result),
@@ -185,25 +184,27 @@ impl Transcript {
     }
 
     /// Rows of a reply, the first of all after a bullet.
-    fn prose(&self, rows: Vec<Line<'static>>, begun: bool) -> Vec<Line<'static>> {
+    fn prose(&self, rows: Rows, begun: bool) -> Rows {
         let opens = !begun && !rows.is_empty();
         let marker =
             if opens { self.theme().span(Tone::Accent, self.theme().glyph("● ", "* ")) } else { "  ".into() };
         self.gap().filter(|_| opens).into_iter().chain(hang(marker, &rows, self.width)).collect()
     }
 
+    fn rest(&self, markdown: Markdown, begun: bool) -> Rows {
+        self.prose(markdown.rest(self.theme(), self.width.saturating_sub(2)), begun)
+    }
+
     /// Makes final whatever has streamed.
     fn close(&mut self) {
         let reasoning = std::mem::take(&mut self.reasoning);
         if self.output.verbose && !reasoning.is_empty() {
-            self.block(hang(
-                "  ".into(),
-                &lines(reasoning.trim(), self.theme().style(Tone::Muted).italic()),
-                self.width,
-            ));
+            self.indented(reasoning.trim(), self.theme().style(Tone::Muted).italic());
         }
-        self.finished.extend(self.unfinished());
-        (self.reply, self.prefill) = (None, None);
+        if let Some((markdown, begun)) = self.reply.take() {
+            self.finished.extend(self.rest(markdown, begun));
+        }
+        self.prefill = None;
     }
 
     fn replied(&mut self, reply: &Reply, calls: Vec<ToolCall>) {
@@ -246,13 +247,17 @@ impl Transcript {
         self.block(hang("  ".into(), &rows, self.width));
     }
 
+    fn indented(&mut self, text: &str, style: Style) {
+        self.block(hang("  ".into(), &lines(text, style), self.width));
+    }
+
     /// Adds rows that belong to the block before them.
-    fn under(&mut self, rows: Vec<Line<'static>>) {
+    fn under(&mut self, rows: Rows) {
         let corner = self.theme().span(Tone::Muted, self.theme().glyph("  └ ", "  | "));
         self.finished.extend(hang(corner, &rows, self.width));
     }
 
-    fn block(&mut self, rows: Vec<Line<'static>>) {
+    fn block(&mut self, rows: Rows) {
         // A reply that something cuts into goes on under a new bullet.
         self.reply.iter_mut().for_each(|(_, begun)| *begun = false);
         self.finished.extend(self.gap().filter(|_| !rows.is_empty()).into_iter().chain(rows));
@@ -264,7 +269,7 @@ impl Transcript {
     }
 
     /// The first and last of `rows`, if there are more than `most`.
-    fn shortened(&self, mut rows: Vec<Line<'static>>, most: usize) -> Vec<Line<'static>> {
+    fn shortened(&self, mut rows: Rows, most: usize) -> Rows {
         if rows.len() > most + 1 && !self.output.verbose {
             let note = format!("{} {} more lines", self.theme().glyph("…", "..."), rows.len() - most);
             rows.splice(most / 2..rows.len() - most / 2, [self.theme().span(Tone::Muted, note).into()]);
