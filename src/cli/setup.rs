@@ -81,8 +81,7 @@ pub async fn engine(project: &Project, list: bool, pull: bool, output: Output) -
         });
     }
     let progress = std::sync::Mutex::new(Progress::new(output));
-    let show =
-        |step: engine::Progress| drop(progress.lock().map(|mut progress| progress.show(&Event::from(step).into())));
+    let show = |event: Event| drop(progress.lock().map(|mut progress| progress.show(&event.into())));
     let unreachable = |error| Halt { verdict: Verdict::Unreachable, reason: format!("{error:#}") };
     let launch = engine::prepare(&project.config.engine, &project.dirs, &show).await.map_err(unreachable)?;
     if pull {
@@ -90,8 +89,8 @@ pub async fn engine(project: &Project, list: bool, pull: bool, output: Output) -
         return output.row(&json!({"path": path}), &path);
     }
     let log = project.dirs.state.join("llama-server.log");
-    let mut server = launch.start(project.config.swarm.agents, &log).await.map_err(unreachable)?;
-    let (url, key) = (server.url().to_owned(), server.key().0);
+    let server = launch.start(project.config.swarm.agents, &log).await.map_err(unreachable)?;
+    let (url, key) = (server.url(), server.key().0);
     output.row(
         &json!({"endpoint": url, "api_key": key}),
         &format!("export FOXDEN_ENDPOINT={url} FOXDEN_API_KEY={key}"),

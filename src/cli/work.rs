@@ -8,6 +8,7 @@ use tokio::sync::mpsc;
 use super::args::Args;
 use crate::config::{Project, read_bytes, read_input, read_line};
 use crate::journal::Store;
+use crate::pool::Engine;
 use crate::protocol::{Command, Event, Image, Shape, Verdict};
 use crate::swarm::{Launch, Run};
 use crate::ui::views::{self, Page, Stage};
@@ -22,10 +23,12 @@ pub async fn start(project: Project, shape: Shape, task: Option<String>, args: &
     let (task, images) = (task.as_deref().map(self::task).transpose()?, images(&args.image)?);
     let choices = args.interview.is_wanted().then(|| args.interview.hold(&project.root, output)).transpose()?;
     let shown = (args.tui || task.is_none()) && views::fits(output);
+    let engine = Engine::default();
     let launch = async |goal: &str| {
         let mut launch = Launch::new(project.clone());
         (launch.images, launch.reviews_plans) = (images.clone(), shown);
         let choices = choices.as_deref().filter(|_| !goal.trim().is_empty()).unwrap_or_default();
+        launch.engine = engine.clone();
         launch.start(shape, &format!("{}\n\n{choices}", goal.trim_end())).await
     };
     match task {

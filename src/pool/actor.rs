@@ -15,8 +15,8 @@ type Place = (usize, Option<usize>);
 
 /// What the pool's actor can be told. The first number names a conversation.
 pub enum Request {
-    /// Queues at each of these backends, and is answered by the first that has room.
-    Admit(u64, Bid, Vec<(usize, Limits)>, RpcReplyPort<Place>),
+    /// Queues at each of these backends, and is answered by the first that has room. With no bid, it is a one-off.
+    Admit(u64, Option<Bid>, Vec<(usize, Limits)>, RpcReplyPort<Place>),
     Finished(u64, Outcome),
     Release(u64),
     Tick,
@@ -25,10 +25,12 @@ pub enum Request {
 /// The actor behind a [`Pool`].
 pub struct PoolActor(pub Pool);
 
+#[derive(Default)]
 pub struct State {
     backends: BTreeMap<usize, Admission>,
     waiting: HashMap<u64, RpcReplyPort<Place>>,
-    started: Instant,
+    /// When the first message came.
+    started: Option<Instant>,
     alarm: Duration,
     restarts: Budget,
 }
@@ -68,13 +70,7 @@ impl Actor for PoolActor {
     async fn pre_start(&self, myself: ActorRef<Request>, (): ()) -> Result<State, ActorProcessingErr> {
         self.connect(&myself).await?;
         self.0.link.set(myself);
-        Ok(State {
-            backends: BTreeMap::new(),
-            waiting: HashMap::new(),
-            started: Instant::now(),
-            alarm: Duration::ZERO,
-            restarts: Budget::default(),
-        })
+        Ok(State::default())
     }
 
     async fn handle(
@@ -84,14 +80,17 @@ impl Actor for PoolActor {
         state: &mut State,
     ) -> Result<(), ActorProcessingErr> {
         failpoint("pool");
-        let now = state.started.elapsed();
+        let now = state.started.get_or_insert_with(Instant::now).elapsed();
         match request {
             Request::Admit(id, bid, choices, reply) => {
                 state.release(id, now, |index| choices.iter().any(|(choice, _)| *choice == index));
                 for (index, limits) in choices {
                     let admission = state.backends.entry(index).or_default();
                     admission.publish(limits);
-                    admission.bid(id, bid, now);
+                    match bid {
+                        Some(bid) => admission.bid(id, bid, now),
+                        None => admission.bid_once(id),
+                    }
                 }
                 state.waiting.insert(id, reply);
             }

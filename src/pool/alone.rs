@@ -7,7 +7,7 @@ use anyhow::Result;
 use ractor::Actor;
 use tokio::sync::mpsc;
 
-use super::{Pool, PoolActor};
+use super::{Engine, Pool, PoolActor};
 use crate::config::Project;
 use crate::journal::{Journal, JournalActor, RunLock};
 use crate::protocol::{Entry, Event, Verdict};
@@ -18,7 +18,7 @@ impl Pool {
     pub async fn alone(project: Project, scratch: &Path) -> Result<(Self, mpsc::UnboundedReceiver<Arc<Entry>>)> {
         let (front_end, events) = mpsc::unbounded_channel();
         let journal = Journal::new(Vec::new(), front_end);
-        let pool = Self::new(Arc::new(project), journal.clone());
+        let pool = Self::new(Arc::new(project), journal.clone(), Engine::default());
         Actor::spawn(None, JournalActor { journal, lock: RunLock::take(scratch, "pool")?.into() }, ()).await?;
         let (_, life) = Actor::spawn(None, PoolActor(pool.clone()), ()).await?;
         let attended = pool.clone();

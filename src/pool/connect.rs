@@ -5,10 +5,10 @@ use std::num::NonZero;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use futures_util::future::join_all;
 
-use super::engine::{self, Primer, Progress, Server};
+use super::engine::{Primer, Server};
 use super::members::{Duty, Member};
 use super::route::Candidate;
 use super::{Dial, Pool, Rental, Rentals};
@@ -84,7 +84,7 @@ async fn fill(pool: &Pool) -> Result<String> {
             pool.journal.show(Event::Note { text: format!("{what}: {error}") });
         }
         is_first = false;
-        match &mut server {
+        match &server {
             Some(server) => {
                 if let Ok(how) = tokio::time::timeout(REDIAL, server.exited()).await {
                     pool.members.send_replace(Default::default());
@@ -178,15 +178,6 @@ pub(super) fn announcement(info: Info, config: &Config) -> Event {
     Event::Connected { server: server.into(), url, model, window, style }
 }
 
-impl From<Progress> for Event {
-    fn from(progress: Progress) -> Self {
-        match progress {
-            Progress::Note(text) => Self::Note { text },
-            Progress::Download { name, done, total } => Self::Downloading { name, done, total },
-        }
-    }
-}
-
 fn expected_style(info: &Info) -> Style {
     let small = info.parameters.is_some_and(|parameters| parameters < SMALL_MODEL);
     if small && !info.native_tools { Style::Rewrite } else { Style::Tools }
@@ -194,7 +185,6 @@ fn expected_style(info: &Info) -> Style {
 
 /// Gives nothing if a server would have to be started, and none may be.
 async fn connect(pool: &Pool, config: &Config, may_start: bool) -> Result<Option<(Backend, Option<Server>)>> {
-    let project = &pool.project;
     if let Some(endpoint) = &config.endpoint {
         return Ok(Some((Backend::connect(endpoint, config).await?, None)));
     }
@@ -205,11 +195,8 @@ async fn connect(pool: &Pool, config: &Config, may_start: bool) -> Result<Option
     if !may_start {
         return Ok(None);
     }
-    let show = |progress: Progress| pool.journal.show(progress.into());
-    let launch = engine::prepare(&config.engine, &project.dirs, &show).await;
-    let launch = launch.context("no model server is running on this machine (name one with --endpoint)")?;
-    let server = launch.start(config.swarm.agents, &project.state().join("llama-server.log")).await?;
+    let server = pool.engine.server(&pool.project, &|event| pool.journal.show(event)).await?;
     // Each of its slots has a cache of its own, so only their number limits the pool.
     let own = Config { api_key: Some(server.key()), model: None, cache_tokens: Some(u64::MAX), ..config.clone() };
-    Ok(Some((Backend::connect(server.url(), &own).await?, Some(server))))
+    Ok(Some((Backend::connect(&server.url(), &own).await?, Some(server))))
 }

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use serde_json::Value;
+
 use super::Pool;
 use super::actor::Request as ToPool;
 use super::admission::{Bid, Outcome, Served};
@@ -76,6 +78,17 @@ impl Pool {
         let (pool, id) = (self.clone(), fastrand::u64(..));
         Lease { pool, id, rank, home: None, topic: Topic::default(), escalated: false, author: None }
     }
+
+    /// Posts `body`, which is no chat, to the backend that serves its `model` when that has room. A `path` such as
+    /// `/infill` starts at the server's root, and one such as `embeddings` at its API. The request is not retried.
+    ///
+    /// The error is a [`Halt`](crate::protocol::Halt) if there is no backend, else an [`Error`].
+    pub async fn post(&self, path: &str, body: &Value) -> anyhow::Result<Value> {
+        self.ready().await?;
+        let (lease, member) = (self.lease(0), self.choices(body["model"].as_str()).await.swap_remove(0));
+        self.link.call(|reply| ToPool::Admit(lease.id, None, vec![(member.index, member.limits())], reply)).await;
+        Ok(member.backend.post(path, body).await?)
+    }
 }
 
 impl Lease {
@@ -134,16 +147,12 @@ impl Lease {
                     spent.push(answer.model.clone());
                     let again = answer.flaw.filter(|_| !is_last && spent.len() < ATTEMPTS as usize);
                     let again = again.filter(|_| relayed || self.pool.has_other(request, &spent));
-                    again.inspect(|flaw| {
-                        self.pool.say(format!("asking again, as the reply of {} fails the gate: {flaw}", answer.model))
-                    });
                     // For an agent, success is what the checks say.
                     if relayed || answer.flaw.is_some() && self.pool.has_choice() {
                         self.judge(answer.flaw.is_none());
                     }
-                    if again.is_none() {
-                        return Ok(answer);
-                    }
+                    let Some(flaw) = again else { return Ok(answer) };
+                    self.pool.say(format!("asking again, as the reply of {} fails the gate: {flaw}", answer.model));
                     flawed = Some(answer);
                     continue;
                 }
@@ -198,14 +207,14 @@ impl Lease {
             }
             let ranking = self.narrow(&mut choices, request, bid.tokens, spent);
             let limits = || choices.iter().map(|member| (member.index, member.limits())).collect();
-            let (index, slot) = self.pool.link.call(|reply| ToPool::Admit(self.id, bid, limits(), reply)).await;
+            let (index, slot) = self.pool.link.call(|reply| ToPool::Admit(self.id, Some(bid), limits(), reply)).await;
             request.slot = slot;
             // The backend may have failed, or been restarted, during the wait.
             let choices = self.pool.choices(request.model.as_deref()).await;
             if let Some(member) = choices.into_iter().find(|member| member.index == index) {
-                ranking
-                    .into_iter()
-                    .for_each(|it| self.pool.ledger.note(Note::Choice(member.candidate.model.clone(), it)));
+                if let Some(ranking) = ranking {
+                    self.pool.ledger.note(Note::Choice(member.candidate.model.clone(), ranking));
+                }
                 return Ok(member);
             }
         }

@@ -9,9 +9,9 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
-use serde::Serialize;
 
 use super::Pool;
+use super::admission::Load;
 use crate::llm::Info;
 use crate::protocol::Usage;
 
@@ -19,7 +19,7 @@ use crate::protocol::Usage;
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 /// One backend at one moment.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Debug)]
 pub struct Gauges {
     /// Its address.
     pub backend: String,
@@ -27,16 +27,8 @@ pub struct Gauges {
     pub model: String,
     /// Whether it takes work, rather than resting after a failure.
     pub well: bool,
-    /// Conversations that its cache is reckoned to hold.
-    pub residents: u64,
-    /// Their tokens.
-    pub resident_tokens: u64,
-    /// The tokens that its cache holds, if that is known.
-    pub capacity: Option<u64>,
-    /// Requests that it is answering.
-    pub in_flight: u64,
-    /// Requests that wait for it. One that several backends could take counts at each.
-    pub waiting: u64,
+    /// How busy it is. A request that several backends could take waits at each.
+    pub load: Load,
 }
 
 type Labels = Vec<(&'static str, String)>;
@@ -82,16 +74,8 @@ impl Pool {
         let (members, loads) = (self.members.borrow(), self.loads.borrow());
         let gauges = members.0.iter().map(|member| {
             let (info, load) = (member.backend.info(), loads.get(&member.index).copied().unwrap_or_default());
-            Gauges {
-                backend: info.url,
-                model: info.model,
-                well: member.is_well(),
-                residents: load.residents,
-                resident_tokens: load.tokens,
-                capacity: load.capacity.or(info.cache_tokens).filter(|tokens| *tokens < u64::MAX),
-                in_flight: load.running,
-                waiting: load.waiting,
-            }
+            let capacity = load.capacity.or(info.cache_tokens).filter(|tokens| *tokens < u64::MAX);
+            Gauges { backend: info.url, model: info.model, well: member.is_well(), load: Load { capacity, ..load } }
         });
         gauges.collect()
     }
@@ -100,11 +84,8 @@ impl Pool {
     pub fn register(&self, registry: &mut Registry) {
         let (registry, metrics) = (registry.sub_registry_with_prefix("pool"), &self.metrics);
         registry.register("requests", "Requests sent to a backend", metrics.requests.clone());
-        registry.register(
-            "tokens",
-            "Tokens of answered requests; cached ones are part of the prompt",
-            metrics.tokens.clone(),
-        );
+        let help = "Tokens of answered requests; cached ones are part of the prompt";
+        registry.register("tokens", help, metrics.tokens.clone());
         registry.register("wait_seconds", "Time that a request waited for its turn", metrics.waits.clone());
         registry.register("request_seconds", "Time that a backend took over a request", metrics.durations.clone());
         registry.register_collector(Box::new(self.clone()));
@@ -115,11 +96,11 @@ type Reading = fn(&Gauges) -> Option<u64>;
 
 const GAUGES: [(&str, &str, Reading); 6] = [
     ("backend_up", "1 unless the backend rests after a failure.", |it| Some(it.well.into())),
-    ("resident_conversations", "Conversations in the backend's cache.", |it| Some(it.residents)),
-    ("resident_tokens", "Tokens of the conversations in the backend's cache.", |it| Some(it.resident_tokens)),
-    ("capacity_tokens", "Tokens that the backend's cache holds.", |it| it.capacity),
-    ("requests_in_flight", "Requests that the backend is answering.", |it| Some(it.in_flight)),
-    ("requests_waiting", "Requests that wait for the backend.", |it| Some(it.waiting)),
+    ("resident_conversations", "Conversations in the backend's cache.", |it| Some(it.load.residents)),
+    ("resident_tokens", "Tokens of the conversations in the backend's cache.", |it| Some(it.load.tokens)),
+    ("capacity_tokens", "Tokens that the backend's cache holds.", |it| it.load.capacity),
+    ("requests_in_flight", "Requests that the backend is answering.", |it| Some(it.load.running)),
+    ("requests_waiting", "Requests that wait for the backend.", |it| Some(it.load.waiting)),
 ];
 
 impl std::fmt::Debug for Pool {

@@ -9,7 +9,6 @@ mod lease;
 mod members;
 pub mod metrics;
 mod quality;
-mod raw;
 mod rental;
 pub mod route;
 #[cfg(test)]
@@ -19,6 +18,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use actor::PoolActor;
+pub use admission::Load;
+pub use engine::Engine;
 pub use lease::{Answer, Lease, Listener};
 use members::{Duty, Member, Members};
 pub use metrics::Gauges;
@@ -39,12 +40,13 @@ pub struct Pool {
     members: watch::Sender<Members>,
     dial: watch::Sender<Dial>,
     /// By backend, as of the actor's last message.
-    loads: watch::Sender<BTreeMap<usize, admission::Load>>,
+    loads: watch::Sender<BTreeMap<usize, Load>>,
     metrics: Arc<metrics::Metrics>,
     /// The agents whose requests wait for their turn.
     queued: Arc<dashmap::DashSet<String>>,
     /// What routing has learnt.
     pub ledger: Arc<route::Ledger>,
+    engine: Engine,
     project: Arc<Project>,
     journal: Journal,
 }
@@ -59,8 +61,8 @@ enum Dial {
 }
 
 impl Pool {
-    /// A pool for the backends that `project` configures, or else for one that it finds or starts.
-    pub fn new(project: Arc<Project>, journal: Journal) -> Self {
+    /// A pool for the backends that `project` configures, or else for one that it finds or gets from `engine`.
+    pub fn new(project: Arc<Project>, journal: Journal, engine: Engine) -> Self {
         Self {
             link: Link::default(),
             members: watch::Sender::default(),
@@ -69,6 +71,7 @@ impl Pool {
             metrics: Arc::default(),
             queued: Arc::default(),
             ledger: Arc::new(route::Ledger::of(&project.dirs)),
+            engine,
             project,
             journal,
         }

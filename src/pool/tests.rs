@@ -53,6 +53,20 @@ fn a_place_is_lent_once_waiting_has_cost_as_much_as_reading_the_conversation_aga
 }
 
 #[test]
+fn a_one_off_takes_its_turn_in_flight_and_no_residents_place() {
+    let mut admission = with_bids(Limits { slots: Some(1), ..Limits::default() }, &[bid(100); 2]);
+    assert_eq!(grants(&mut admission, START), [0]);
+    admission.bid_once(9);
+    assert!(grants(&mut admission, START).is_empty());
+    admission.finished(0, served(100, None, SECOND), START);
+    assert_eq!(grants(&mut admission, START), [9]);
+    admission.bid(0, bid(200), START);
+    assert!(grants(&mut admission, START).is_empty());
+    admission.release(9, START);
+    assert_eq!(grants(&mut admission, START), [0]);
+}
+
+#[test]
 fn the_longest_path_goes_first_and_a_large_context_is_not_overtaken() {
     let bids = [bid(100), Bid { rank: 1, ..bid(9_900) }, Bid { rank: 2, ..bid(3_000) }];
     let mut admission = with_bids(holding(10_000), &bids);

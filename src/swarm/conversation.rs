@@ -9,6 +9,7 @@ use super::launch::{closing_of_turn, new_id};
 use super::{Launch, Run};
 use crate::config::{Mode, Preset, Project};
 use crate::journal::Store;
+use crate::pool::Engine;
 use crate::protocol::{ASIDES, Choices, Command, Entry, Event, Image, Shape, Span, Verdict, standing};
 use crate::safety::{Guard, Masker};
 use crate::supervise::blocking;
@@ -25,6 +26,7 @@ const PLAN_MODE: [&str; 2] =
 pub struct Conversation {
     project: Project,
     servers: Arc<Servers>,
+    engine: Engine,
     name: String,
     choices: Choices,
     /// Its run's id, once it has one.
@@ -47,6 +49,7 @@ impl Conversation {
         let given = name.map_or_else(new_id, Into::into);
         let mut conversation = Self {
             servers: Servers::new(&project),
+            engine: Engine::default(),
             project,
             name: given,
             choices,
@@ -105,7 +108,7 @@ impl Conversation {
     /// The start of another run with the same settings and pool, such as a swarm.
     pub fn beside(&self) -> Launch {
         let pool = self.run.as_ref().map(|run| run.commons().pool.clone());
-        Launch { pool, servers: Some(self.servers.clone()), ..Launch::new(self.project.clone()) }
+        Launch { pool, session: None, ..self.launch() }
     }
 
     /// Begins a turn, or steers the one that is under way.
@@ -304,6 +307,7 @@ impl Conversation {
         Launch {
             session: Some(self.name.clone()),
             servers: Some(self.servers.clone()),
+            engine: self.engine.clone(),
             ..Launch::new(self.project.clone())
         }
     }

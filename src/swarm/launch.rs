@@ -14,7 +14,7 @@ use crate::agent::{Crew, Role, Roles};
 use crate::checks;
 use crate::config::{Mode, Project};
 use crate::journal::{Journal, JournalActor, RunLock, Store};
-use crate::pool::Pool;
+use crate::pool::{Engine, Pool};
 use crate::protocol::flow::Flow;
 use crate::protocol::{Charter, Check, Entry, Event, Image, Parent, Report, Shape, Verdict};
 use crate::safety::Masker;
@@ -31,6 +31,8 @@ pub struct Launch {
     pub images: Vec<Image>,
     /// Another live run's pool, so that the two take turns on the GPU. Unset: the run has its own.
     pub pool: Option<Pool>,
+    /// Keeps the `llama-server` that the run may start. With a clone, a later run finds it running.
+    pub engine: Engine,
     /// The project's MCP servers, if they are to outlive the run. Unset: the run has its own.
     pub servers: Option<Arc<Servers>>,
     /// Tools to add to the built-in ones.
@@ -56,6 +58,7 @@ impl Launch {
             project,
             images: Vec::new(),
             pool: None,
+            engine: Engine::default(),
             servers: None,
             tools: Vec::new(),
             reviews_plans: false,
@@ -135,7 +138,8 @@ impl Launch {
         let (sender, events) = mpsc::unbounded_channel();
         let (project, journal) = (Arc::new(project), Journal::new(past, sender));
         project.warnings.iter().for_each(|text| journal.show(Event::Note { text: text.clone() }));
-        let pool = pool.map_or_else(|| Pool::new(project.clone(), journal.clone()), |pool| pool.lend(journal.clone()));
+        let own = || Pool::new(project.clone(), journal.clone(), self.engine);
+        let pool = pool.map_or_else(own, |pool| pool.lend(journal.clone()));
         let mut commons = Commons::new(project, charter, journal.clone(), pool)?;
         commons.servers = servers.unwrap_or(commons.servers);
         commons.reviews_plans = self.reviews_plans;

@@ -71,6 +71,14 @@ fn sixteen_agents_are_all_readable_at_80_by_24() {
 }
 
 #[test]
+fn a_run_that_goes_on_after_its_end_is_not_called_cut_off() {
+    let events = [json!({"type": "ended", "verdict": "interrupted"}), json!({"type": "resumed"})];
+    let entries = [busy(6), events.map(|event| entry(10.0, event)).into()].concat();
+    let screen = drawn(&mut view(Page::Swarm, Output::default(), &entries), 80, 24);
+    assert!(screen.lines().next().unwrap().contains("at work"), "{screen}");
+}
+
+#[test]
 fn each_page_looks_as_it_did() {
     for page in [Page::Dashboard, Page::Tasks, Page::Consensus, Page::Timeline, Page::Transcript] {
         insta::assert_snapshot!(format!("{page:?}"), drawn(&mut view(page, Output::default(), &busy(6)), 80, 18));

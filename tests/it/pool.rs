@@ -50,6 +50,35 @@ fn a_limit_of_one_is_kept_and_lent_during_a_long_tool_call() {
 }
 
 #[test]
+fn embeddings_keep_to_the_limit_of_requests_in_flight() {
+    let (den, in_flight) = (Den::repo(&[("a.txt", "words")]), Arc::new(AtomicUsize::new(0)));
+    let (crowded, counter) = (Arc::new(AtomicUsize::new(0)), in_flight.clone());
+    let crowd = crowded.clone();
+    let embed = async move |axum::Json(body): axum::Json<serde_json::Value>| {
+        crowd.fetch_add(counter.fetch_add(1, SeqCst), SeqCst);
+        // Longer than a quiet agent keeps its place, so that the other one is let in meanwhile.
+        tokio::time::sleep(std::time::Duration::from_millis(1500)).await;
+        counter.fetch_sub(1, SeqCst);
+        let rows = body["input"].as_array().unwrap().iter().map(|_| json!({"embedding": [1, 2]}));
+        axum::Json(json!({"data": Vec::from_iter(rows)}))
+    };
+    let crowd = crowded.clone();
+    let model =
+        Model::with(131_072, Router::new().route("/v1/embeddings", axum::routing::post(embed)), move |request| {
+            crowd.fetch_add(in_flight.load(SeqCst), SeqCst);
+            match (&*request.role, request.step) {
+                ("coder", 0) => call("semantic_search", json!({"query": "words"})),
+                ("coder", 1) => write(&request.task, "text"),
+                _ => team(2, request),
+            }
+        });
+    den.configure(&format!("endpoint = \"{}\"\nslots = 1", model.url));
+    swarm(&den).exits(0);
+    assert!(model.told("coder").contains("a.txt:1: words"), "{}", model.told("coder"));
+    assert_eq!(crowded.load(SeqCst), 0);
+}
+
+#[test]
 fn conversations_spread_over_backends_and_stay_where_they_began() {
     let arrived = Arc::new(AtomicUsize::new(0));
     let models = [(); 2].map(|()| {

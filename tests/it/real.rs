@@ -12,7 +12,7 @@ use foxden::protocol::{Delta, Finish, Message, Reply, ToolSpec};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use serde_json::{Value, json};
 
-use crate::support::{CALC, Den, eventually};
+use crate::support::{CALC, Den, Ran, eventually};
 
 /// A server and whatever it starts, killed on drop.
 struct Running(Child);
@@ -177,9 +177,9 @@ async fn ollama_answers_and_refuses_an_oversized_prompt() {
     crate::gateway::run_clients(&den.serve("context_length = 2048", &["--endpoint", &address]), "real");
 }
 
-#[test]
-fn foxden_starts_restarts_and_stops_its_own_llama_server() {
-    let Some((model, _)) = prepare("llama-server") else { return };
+/// A project in which foxden starts a server of its own, and each such server adds its process id to `server.pids`.
+fn with_own_server() -> Option<Den> {
+    let (model, _) = prepare("llama-server")?;
     let den = Den::folder(&[]);
     den.write_home("server", "#!/bin/sh\necho $$ >>\"$0.pids\"\nexec llama-server \"$@\"\n");
     let program = den.home.join("server");
@@ -189,6 +189,24 @@ fn foxden_starts_restarts_and_stops_its_own_llama_server() {
         "max_tokens = 4\n[agent]\nstyle = \"tools\"\nmax_iterations = 1\n[engine]\ndiscover = []\n\
          program = {program:?}\nmodel = {model:?}\nargs = [\"-t\", \"1\", \"-np\", \"1\", \"-c\", \"2048\"]"
     ));
+    Some(den)
+}
+
+#[test]
+fn one_server_of_foxdens_own_lasts_through_all_goals_and_conversations() {
+    for (command, lines) in [("multi-chat", "Say hello\nSay more\n"), ("chat", "Say hello\n/clear\nSay more\n")] {
+        let Some(den) = with_own_server() else { return };
+        den.write_home("lines", lines);
+        let mut command = den.command(&["--json", "-y", command]);
+        let ran = Ran::from(command.stdin(std::fs::File::open(den.home.join("lines")).unwrap()).output().unwrap());
+        assert_eq!(ran.events("connected").len(), 2, "{}", ran.text);
+        assert_eq!(std::fs::read_to_string(den.home.join("server.pids")).unwrap().lines().count(), 1);
+    }
+}
+
+#[test]
+fn foxden_starts_restarts_and_stops_its_own_llama_server() {
+    let Some(den) = with_own_server() else { return };
     let latest = || {
         let pids = std::fs::read_to_string(den.home.join("server.pids")).unwrap();
         Pid::from_raw(pids.lines().last().unwrap().parse().unwrap()).unwrap()

@@ -75,7 +75,6 @@ fn an_agent_is_read_steered_paused_and_killed_while_the_window_changes() {
     pty.press("\r").sees("Transcript: coder-2");
     drop(held);
     pty.sees("The run has ended").sees("Use more words");
-    // A key that arrives together with a resize is read only with the next key, so each resize is waited for.
     for (columns, rows) in [(8, 5), (70, 12)] {
         pty.resize(columns, rows).sees(&format!("╰{}╯", "─".repeat(usize::from(columns) - 2)));
     }

@@ -121,6 +121,8 @@ struct Conversation {
 #[derive(Debug, Default)]
 pub struct Admission {
     conversations: BTreeMap<u64, Conversation>,
+    /// The requests that are part of no conversation, oldest first.
+    one_offs: Vec<(u64, Activity)>,
     capacity: Capacity,
     governor: Governor,
     habits: Habits,
@@ -145,6 +147,12 @@ impl Admission {
             self.habits.grew(bid.tokens.saturating_sub(me.known));
         }
         (me.bid, me.activity, me.since) = (bid, Activity::Waiting, now);
+    }
+
+    /// Queues a request that is part of no conversation, until it is [released](Self::release). An agent's call waits
+    /// for it, so it goes first. It takes a place among the requests in flight, but none from a resident.
+    pub fn bid_once(&mut self, id: u64) {
+        self.one_offs.push((id, Activity::Waiting));
     }
 
     /// A request ended, well or badly.
@@ -181,6 +189,7 @@ impl Admission {
     /// A conversation is over, or has gone to another backend.
     pub fn release(&mut self, id: u64, now: Duration) {
         self.governor.advance(self.running(), now);
+        self.one_offs.retain(|(other, _)| *other != id);
         if let Some(gone) = self.conversations.remove(&id) {
             self.released += gone.stored;
             self.habits.ended(gone.turns);
@@ -189,16 +198,14 @@ impl Admission {
 
     /// How busy the backend is.
     pub fn load(&self) -> Load {
-        let (mut load, mut shared) = (Load::default(), 0);
-        for conversation in self.conversations.values() {
-            load.running += u64::from(conversation.activity == Activity::Running);
-            load.waiting += u64::from(conversation.activity == Activity::Waiting);
-            if conversation.resident {
-                (load.residents, load.tokens) = (load.residents + 1, load.tokens + conversation.own());
-                shared = conversation.bid.shared.max(shared);
-            }
+        let shared = self.residents().map(|(_, c)| c.bid.shared).max().unwrap_or(0);
+        Load {
+            residents: self.residents().count() as u64,
+            tokens: shared + self.residents().map(|(_, c)| c.own()).sum::<u64>(),
+            capacity: Some(self.capacity.tokens()),
+            running: self.requests(Activity::Running) as u64,
+            waiting: self.requests(Activity::Waiting) as u64,
         }
-        Load { tokens: load.tokens + shared, capacity: Some(self.capacity.tokens()), ..load }
     }
 
     /// When [`Self::grant`] may have news even if nothing else happens.
@@ -213,6 +220,16 @@ impl Admission {
     /// starve.
     pub fn grant(&mut self, now: Duration) -> Option<Grant> {
         self.governor.advance(self.running(), now);
+        if !self.one_offs.is_empty() {
+            let count = self.requests(Activity::Running) + 1;
+            if count > 1 && (count > self.governor.width() || !self.capacity.holds(count, 0)) {
+                return None;
+            }
+            if let Some((id, activity)) = self.one_offs.iter_mut().find(|(_, it)| *it == Activity::Waiting) {
+                *activity = Activity::Running;
+                return Some(Grant { id: *id, slot: None });
+            }
+        }
         loop {
             let waiting = self.conversations.iter().filter(|(_, c)| c.activity == Activity::Waiting);
             let (&id, me) = waiting.min_by_key(|(_, c)| {
@@ -314,6 +331,12 @@ impl Admission {
         self.conversations.iter().filter(|(_, conversation)| conversation.resident)
     }
 
+    fn requests(&self, activity: Activity) -> usize {
+        let all = self.conversations.values().map(|c| c.activity).chain(self.one_offs.iter().map(|(_, it)| *it));
+        all.filter(|it| *it == activity).count()
+    }
+
+    /// The conversations with a request in flight.
     fn running(&self) -> usize {
         self.conversations.values().filter(|c| c.activity == Activity::Running).count()
     }

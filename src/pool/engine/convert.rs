@@ -1,13 +1,11 @@
 //! Turns a SmolLM2 checkpoint (llama architecture, BF16 safetensors) into a GGUF file, a few rows at a time.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    fs::{self, File},
-    io::{self, BufWriter, Read, Seek, SeekFrom, Write},
-    path::Path,
-};
+use std::collections::{BTreeMap, HashMap};
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
+use std::path::Path;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, de::DeserializeOwned};
 
 use super::gguf::{ALIGNMENT, Header};
@@ -82,7 +80,7 @@ struct Tensor {
 }
 
 /// Writes the checkpoint in `folder` to `target`, unquantised.
-pub fn convert(name: &str, folder: &Path, target: &Path) -> anyhow::Result<()> {
+pub fn convert(name: &str, folder: &Path, target: &Path) -> Result<()> {
     let [config, tokenizer, tokenizer_config] = DESCRIPTIONS.map(|file| folder.join(file));
     let config: Config = read_json(&config)?;
     ensure!(config.model_type == "llama", "its architecture is {}, not llama", config.model_type);
@@ -151,12 +149,12 @@ fn describe(name: &str, config: &Config, tokenizer: &Tokenizer, chat: &Tokenizer
     header
 }
 
-fn read_json<T: DeserializeOwned>(path: &Path) -> anyhow::Result<T> {
+fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
     serde_json::from_slice(&fs::read(path)?).with_context(|| format!("{} is not as expected", path.display()))
 }
 
 /// Where the tensors' data starts, and the tensors.
-fn read_index(source: &mut File) -> anyhow::Result<(u64, BTreeMap<String, Tensor>)> {
+fn read_index(source: &mut File) -> Result<(u64, BTreeMap<String, Tensor>)> {
     let mut length = [0; 8];
     source.read_exact(&mut length)?;
     let length = u64::from_le_bytes(length);
@@ -183,13 +181,7 @@ fn widen(mut data: impl Read, out: &mut impl Write) -> io::Result<()> {
 
 /// Copies a query or key matrix, shuffling the two halves of each head together: the checkpoint's rotary embedding
 /// pairs row `i` with row `i + half`, and llama.cpp's pairs neighbours.
-pub(super) fn interleave(
-    mut data: impl Read,
-    rows: u64,
-    columns: u64,
-    heads: u32,
-    out: &mut impl Write,
-) -> anyhow::Result<()> {
+pub(super) fn interleave(mut data: impl Read, rows: u64, columns: u64, heads: u32, out: &mut impl Write) -> Result<()> {
     ensure!(rows.is_multiple_of(2 * u64::from(heads)), "{rows} rows do not make {heads} heads");
     let row = columns as usize * 2;
     let mut head = vec![0; rows as usize / heads as usize * row];

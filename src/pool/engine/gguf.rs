@@ -1,13 +1,11 @@
 //! The header of a GGUF file: writing one, and reading a model's shape from one.
 
-use std::{
-    collections::HashMap,
-    fs::File,
-    io::{BufReader, Read, Seek},
-    path::Path,
-};
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{BufReader, Read, Seek};
+use std::path::Path;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use super::machine::Shape;
 
@@ -101,7 +99,7 @@ impl Header {
 }
 
 /// Reads what the model in the file at `path` needs.
-pub fn shape(path: &Path) -> anyhow::Result<Shape> {
+pub fn shape(path: &Path) -> Result<Shape> {
     let read = || {
         let file = File::open(path)?;
         read_shape(file.metadata()?.len(), BufReader::new(file))
@@ -109,7 +107,7 @@ pub fn shape(path: &Path) -> anyhow::Result<Shape> {
     read().with_context(|| format!("{} is not a usable GGUF model", path.display()))
 }
 
-pub(super) fn read_shape(weights: u64, source: impl Read + Seek) -> anyhow::Result<Shape> {
+pub(super) fn read_shape(weights: u64, source: impl Read + Seek) -> Result<Shape> {
     let mut reader = Reader(source);
     ensure!(reader.number(8).ok() == Some(u64::from_le_bytes(*MAGIC)), "it does not start as GGUF version 3 does");
     let (_tensors, keys) = (reader.number(8)?, reader.number(8)?);
@@ -138,13 +136,13 @@ pub(super) fn read_shape(weights: u64, source: impl Read + Seek) -> anyhow::Resu
 struct Reader<R>(R);
 
 impl<R: Read + Seek> Reader<R> {
-    fn number(&mut self, width: usize) -> anyhow::Result<u64> {
+    fn number(&mut self, width: usize) -> Result<u64> {
         let mut bytes = [0; 8];
         self.0.read_exact(&mut bytes[..width]).context("it is cut short")?;
         Ok(u64::from_le_bytes(bytes))
     }
 
-    fn key(&mut self) -> anyhow::Result<String> {
+    fn key(&mut self) -> Result<String> {
         let length = u16::try_from(self.number(8)?).context("a key is too long")?;
         let mut key = String::new();
         self.0.by_ref().take(length.into()).read_to_string(&mut key)?;
@@ -152,7 +150,7 @@ impl<R: Read + Seek> Reader<R> {
     }
 
     /// Passes a value, and returns it as an unsigned number: the largest item of an array, and 0 for a string.
-    fn value(&mut self, kind: u32) -> anyhow::Result<u64> {
+    fn value(&mut self, kind: u32) -> Result<u64> {
         match kind {
             STRING => {
                 let length = self.number(8)?.try_into().context("a string is too long")?;

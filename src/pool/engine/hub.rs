@@ -1,8 +1,10 @@
 //! Resumable downloads from Hugging Face.
 
-use std::{fs, path::Path, time::Duration};
+use std::fs;
+use std::path::Path;
+use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use indicatif::DecimalBytes;
 use reqwest::{Client, Response, StatusCode, header};
 use tokio::io::{AsyncWriteExt, BufWriter};
@@ -43,7 +45,7 @@ impl Hub {
     }
 
     /// Downloads a file, from where the last try stopped. A broken connection is retried while that gains ground.
-    pub async fn fetch(&self, download: &Download<'_>) -> anyhow::Result<()> {
+    pub async fn fetch(&self, download: &Download<'_>) -> Result<()> {
         let target = download.folder.join(download.file);
         if target.is_file() {
             return Ok(());
@@ -63,7 +65,7 @@ impl Hub {
     }
 
     /// Completes `part` over one connection.
-    async fn extend(&self, client: &Client, download: &Download<'_>, part: &Path) -> anyhow::Result<()> {
+    async fn extend(&self, client: &Client, download: &Download<'_>, part: &Path) -> Result<()> {
         let stamp = part.with_extension("version");
         let mut done = length(part);
         let mut response = self.get(client, download, done).await?;
@@ -102,7 +104,7 @@ impl Hub {
         Ok(file.get_ref().sync_all().await?)
     }
 
-    async fn get(&self, client: &Client, download: &Download<'_>, from: u64) -> anyhow::Result<Response> {
+    async fn get(&self, client: &Client, download: &Download<'_>, from: u64) -> Result<Response> {
         let endpoint = self.endpoint.trim_end_matches('/');
         let mut request = client.get(format!("{endpoint}/{}/resolve/main/{}", download.repo, download.file));
         if let Some(Secret(token)) = &self.token {
@@ -128,7 +130,7 @@ fn length(file: &Path) -> u64 {
     fs::metadata(file).map_or(0, |metadata| metadata.len())
 }
 
-fn ensure_room(folder: &Path, needed: u64) -> anyhow::Result<()> {
+fn ensure_room(folder: &Path, needed: u64) -> Result<()> {
     let disk = rustix::fs::statvfs(folder)?;
     let free = disk.f_bavail.saturating_mul(disk.f_frsize);
     ensure!(

@@ -1,10 +1,8 @@
 //! How much memory and how many cores there are, and how many conversations fit in them.
 
-use std::{
-    fs,
-    path::Path,
-    process::{Command, Stdio},
-};
+use std::fs;
+use std::path::Path;
+use std::process::{Command, Stdio};
 
 const MIB: u64 = 1 << 20;
 /// Less video memory than this is an integrated or old GPU, which holds no useful model.

@@ -13,34 +13,44 @@ mod store;
 mod tests;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, Result, bail};
+use catalog::{FALLBACK, MODELS};
+use hub::Hub;
+use machine::Machine;
+use store::Store;
+use tokio::sync::Mutex;
 
-use self::{
-    catalog::{FALLBACK, MODELS},
-    hub::Hub,
-    machine::Machine,
-    store::Store,
-};
-use crate::config::{Dirs, EngineSettings};
+use crate::config::{Dirs, EngineSettings, Project};
+use crate::protocol::Event;
 pub use primer::Primer;
 pub use remote::{Fit, fitting};
 pub use server::{Launch, Server};
 
-/// What [`prepare`] has to tell the user.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Progress {
-    /// A sentence.
-    Note(String),
-    /// How far a download is.
-    Download {
-        /// The model.
-        name: String,
-        /// Bytes on disk.
-        done: u64,
-        /// Bytes in all.
-        total: u64,
-    },
+const NO_SERVER: &str = "no model server is running on this machine (name one with --endpoint)";
+
+/// Hears the notes and the downloads of [`prepare`].
+pub type Show<'a> = &'a (dyn Fn(Event) + Send + Sync);
+
+/// Keeps a server from one run to the next, so that its model is loaded once. The server ends with the last clone.
+#[derive(Clone, Default)]
+pub struct Engine(Arc<Mutex<Option<(Launch, Server)>>>);
+
+impl Engine {
+    /// The server, which is started unless it is running.
+    pub(super) async fn server(&self, project: &Project, show: Show<'_>) -> Result<Server> {
+        let (mut kept, config) = (self.0.lock().await, &project.config);
+        if let Some((_, server)) = kept.as_ref().filter(|(_, server)| server.is_running()) {
+            return Ok(server.clone());
+        }
+        let launch = match kept.take() {
+            Some((launch, _)) => launch,
+            None => prepare(&config.engine, &project.dirs, show).await.context(NO_SERVER)?,
+        };
+        let server = launch.start(config.swarm.agents, &project.state().join("llama-server.log")).await?;
+        Ok(kept.insert((launch, server)).1.clone())
+    }
 }
 
 /// A model that can be asked for by name.
@@ -61,23 +71,17 @@ pub fn models() -> impl Iterator<Item = Listing> {
 }
 
 /// Finds `llama-server`, then a model for it, which is downloaded if the cache lacks it.
-pub async fn prepare(
-    settings: &EngineSettings,
-    dirs: &Dirs,
-    progress: &(dyn Fn(Progress) + Send + Sync),
-) -> anyhow::Result<Launch> {
+pub async fn prepare(settings: &EngineSettings, dirs: &Dirs, show: Show<'_>) -> Result<Launch> {
     let program = find_program(settings, dirs)?;
-    let machine = {
-        let program = program.clone();
-        tokio::task::spawn_blocking(move || Machine::detect().as_seen_by(&program)).await?
-    };
-    let store = Store { folder: dirs.cache.join("models"), hub: Hub::from_env(), program: &program, progress };
+    let probed = program.clone();
+    let machine = tokio::task::spawn_blocking(move || Machine::detect().as_seen_by(&probed)).await?;
+    let store = Store { folder: dirs.cache.join("models"), hub: Hub::from_env(), program: &program, show };
     let model = find_model(settings.model.as_deref(), &machine, &store).await?;
     Launch::new(program, model, machine, settings.args.clone())
 }
 
 /// The `llama-server` that would be started.
-pub fn find_program(settings: &EngineSettings, dirs: &Dirs) -> anyhow::Result<PathBuf> {
+pub fn find_program(settings: &EngineSettings, dirs: &Dirs) -> Result<PathBuf> {
     if let Some(program) = &settings.program {
         return which::which(program).ok().with_context(|| {
             format!("engine.program is {}, which is not a program; point it at llama-server", program.display())
@@ -89,7 +93,7 @@ pub fn find_program(settings: &EngineSettings, dirs: &Dirs) -> anyhow::Result<Pa
     )
 }
 
-async fn find_model(wanted: Option<&str>, machine: &Machine, store: &Store<'_>) -> anyhow::Result<PathBuf> {
+async fn find_model(wanted: Option<&str>, machine: &Machine, store: &Store<'_>) -> Result<PathBuf> {
     if let Some(wanted) = wanted {
         return match MODELS.iter().find(|model| model.name.eq_ignore_ascii_case(wanted)) {
             Some(model) => store.get(model).await,

@@ -1,24 +1,20 @@
 //! Starts `llama-server`, and sees that it never outlives foxden.
 
-use std::{
-    fs::{self, File},
-    io::{Read, Seek, SeekFrom},
-    net::{Ipv4Addr, TcpListener},
-    path::{Path, PathBuf},
-    process::Stdio,
-    time::Duration,
-};
+use std::fs::{self, File};
+use std::io::{Read, Seek, SeekFrom};
+use std::net::{Ipv4Addr, TcpListener};
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
 
-use anyhow::{Context, bail};
-use tokio::{
-    process::{Child, ChildStdin, Command},
-    time::{sleep, timeout},
-};
+use anyhow::{Context, Result, bail, ensure};
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
+use tokio::process::{Child, ChildStdin, Command};
+use tokio::time::{sleep, timeout};
 
-use super::{
-    gguf,
-    machine::{Layout, Machine, Shape},
-};
+use super::gguf;
+use super::machine::{Layout, Machine, Shape};
 use crate::config::{Secret, digest};
 
 const POLL: Duration = Duration::from_millis(50);
@@ -37,17 +33,20 @@ pub struct Launch {
     key: Secret,
 }
 
-/// A running `llama-server`. It is killed when this is dropped, and when foxden dies in any way.
-#[derive(Debug)]
+/// A running `llama-server`. It is killed when the last clone is dropped, and when foxden dies in any way.
+#[derive(Clone, Debug)]
 pub struct Server {
-    process: Process,
-    slot_folder: PathBuf,
-    url: String,
+    /// Owns the process, and gives the account of its end.
+    life: Shared<BoxFuture<'static, String>>,
+    client: reqwest::Client,
+    /// Where it saves the state of a slot.
+    pub(super) slot_folder: PathBuf,
+    root: String,
     key: Secret,
 }
 
 impl Launch {
-    pub(super) fn new(program: PathBuf, model: PathBuf, machine: Machine, args: Vec<String>) -> anyhow::Result<Self> {
+    pub(super) fn new(program: PathBuf, model: PathBuf, machine: Machine, args: Vec<String>) -> Result<Self> {
         let mut random = [0; 32];
         File::open("/dev/urandom")?.read_exact(&mut random)?;
         let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
@@ -62,7 +61,7 @@ impl Launch {
     /// Starts a server for up to `agents` conversations at once, and waits until its model is loaded.
     ///
     /// Its output replaces the file `log`.
-    pub async fn start(&self, agents: usize, log: &Path) -> anyhow::Result<Server> {
+    pub async fn start(&self, agents: usize, log: &Path) -> Result<Server> {
         // A server that was just killed frees the port in a moment. Any other owner must not be taken for ours.
         let port_is_free = async {
             while TcpListener::bind((Ipv4Addr::LOCALHOST, self.port)).is_err() {
@@ -78,7 +77,9 @@ impl Launch {
             self.configure(command.arg("--slot-save-path").arg(&slot_folder), agents)
         })?;
         let root = format!("http://{}:{}", Ipv4Addr::LOCALHOST, self.port);
-        let client = crate::llm::http_client().no_proxy().tls_certs_only([]).timeout(Duration::from_secs(5)).build()?;
+        let client = crate::llm::http_client().no_proxy().tls_certs_only([]).timeout(Duration::from_secs(5));
+        // It closes idle connections, and a request that races the close is lost.
+        let client = client.pool_max_idle_per_host(0).build()?;
         let healthy = async {
             while !client.get(format!("{root}/health")).send().await.is_ok_and(|reply| reply.status().is_success()) {
                 sleep(POLL).await;
@@ -86,11 +87,12 @@ impl Launch {
         };
         tokio::select! {
             (_, account) = process.wait() => bail!(account),
-            loaded = timeout(LOAD_TIME, healthy) => match loaded {
-                Ok(()) => Ok(Server { process, slot_folder, url: format!("{root}/v1"), key: self.key.clone() }),
-                Err(_) => bail!(process.account("did not load its model in time")),
-            },
+            loaded = timeout(LOAD_TIME, healthy) => {
+                ensure!(loaded.is_ok(), process.account("did not load its model in time"));
+            }
         }
+        let life = async move { process.wait().await.1 }.boxed().shared();
+        Ok(Server { life, client, slot_folder, root, key: self.key.clone() })
     }
 
     fn configure<'a>(&self, command: &'a mut Command, agents: usize) -> &'a mut Command {
@@ -120,8 +122,8 @@ impl Launch {
 
 impl Server {
     /// The base of its OpenAI-compatible API, ending in `/v1`.
-    pub fn url(&self) -> &str {
-        &self.url
+    pub fn url(&self) -> String {
+        format!("{}/v1", self.root)
     }
 
     /// The key that its requests need.
@@ -129,14 +131,20 @@ impl Server {
         self.key.clone()
     }
 
-    /// Where it saves the state of a slot.
-    pub(super) fn slot_folder(&self) -> &Path {
-        &self.slot_folder
+    /// Waits until it ends, and says how, with the end of its log. Safe to cancel.
+    pub async fn exited(&self) -> String {
+        self.life.clone().await
     }
 
-    /// Waits until it ends, and says how, with the end of its log. Safe to cancel.
-    pub async fn exited(&mut self) -> String {
-        self.process.wait().await.1
+    pub(super) fn is_running(&self) -> bool {
+        self.exited().now_or_never().is_none()
+    }
+
+    /// Has it `save` a slot's state to `file`, or `restore` it from there. Says whether it did.
+    pub(super) async fn slot(&self, slot: usize, action: &str, file: &str) -> bool {
+        let post = self.client.post(format!("{}/slots/{slot}?action={action}", self.root)).bearer_auth(&self.key.0);
+        let post = post.timeout(Duration::from_secs(60)).json(&serde_json::json!({ "filename": file }));
+        post.send().await.is_ok_and(|reply| reply.status().is_success())
     }
 }
 
@@ -155,11 +163,7 @@ pub(super) struct Process {
 }
 
 impl Process {
-    pub fn spawn(
-        program: &Path,
-        log: &Path,
-        configure: impl FnOnce(&mut Command) -> &mut Command,
-    ) -> anyhow::Result<Self> {
+    pub fn spawn(program: &Path, log: &Path, configure: impl FnOnce(&mut Command) -> &mut Command) -> Result<Self> {
         let file = log.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| File::create(log));
         let file = file.with_context(|| format!("cannot write the log {}", log.display()))?;
         let mut command = Command::new("/bin/sh");

@@ -1,21 +1,17 @@
 //! The cache of models: a GGUF file is either absent from it or whole.
 
-use std::{
-    fs::{self, File, TryLockError},
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::fs::{self, File, TryLockError};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, Result, ensure};
 use indicatif::DecimalBytes;
 
-use super::{
-    Progress,
-    catalog::{Format, Model},
-    convert, gguf,
-    hub::{Download, Hub},
-    server::Process,
-};
+use super::catalog::{Format, Model};
+use super::hub::{Download, Hub};
+use super::server::Process;
+use super::{Show, convert, gguf};
+use crate::protocol::Event;
 
 /// A folder of models, and the means to fill it.
 pub struct Store<'a> {
@@ -23,7 +19,7 @@ pub struct Store<'a> {
     pub hub: Hub,
     /// `llama-server`, beside which `llama-quantize` is installed.
     pub program: &'a Path,
-    pub progress: &'a (dyn Fn(Progress) + Send + Sync),
+    pub show: Show<'a>,
 }
 
 impl Store<'_> {
@@ -34,11 +30,11 @@ impl Store<'_> {
 
     /// Tells the user something.
     pub fn note(&self, text: String) {
-        (self.progress)(Progress::Note(text));
+        (self.show)(Event::Note { text });
     }
 
     /// The GGUF file of `model`, which is downloaded if it is missing.
-    pub async fn get(&self, model: &'static Model) -> anyhow::Result<PathBuf> {
+    pub async fn get(&self, model: &'static Model) -> Result<PathBuf> {
         let path = self.path(model);
         if !path.is_file() {
             self.add(model, &path).await.with_context(|| format!("{} could not be downloaded", model.name))?;
@@ -46,7 +42,7 @@ impl Store<'_> {
         Ok(path)
     }
 
-    async fn add(&self, model: &'static Model, path: &Path) -> anyhow::Result<()> {
+    async fn add(&self, model: &'static Model, path: &Path) -> Result<()> {
         let _lock = self.lock(model).await.with_context(|| format!("cannot write to {}", self.folder.display()))?;
         if path.is_file() {
             return Ok(());
@@ -54,7 +50,7 @@ impl Store<'_> {
         let folder = &path.with_extension("partial");
         fs::create_dir_all(folder)?;
         self.note(format!("Downloading {} ({}) to {}.", model.name, DecimalBytes(model.size), self.folder.display()));
-        let progress = &|done, total| (self.progress)(Progress::Download { name: model.name.into(), done, total });
+        let progress = &|done, total| (self.show)(Event::Downloading { name: model.name.into(), done, total });
         let download = |file, copies| Download { repo: model.repo, file, folder, copies, progress };
 
         let made = match model.format {
@@ -81,7 +77,7 @@ impl Store<'_> {
     }
 
     /// Waits until no other process is downloading `model`.
-    async fn lock(&self, model: &Model) -> anyhow::Result<File> {
+    async fn lock(&self, model: &Model) -> Result<File> {
         fs::create_dir_all(&self.folder)?;
         let file = File::create(self.path(model).with_extension("lock"))?;
         let mut waiting = Some(format!("Waiting for another foxden to download {}.", model.name));
@@ -95,7 +91,7 @@ impl Store<'_> {
         }
     }
 
-    fn quantizer(&self) -> anyhow::Result<PathBuf> {
+    fn quantizer(&self) -> Result<PathBuf> {
         let beside = fs::canonicalize(self.program)?.with_file_name("llama-quantize");
         let found = which::which(beside).or_else(|_| which::which("llama-quantize")).ok();
         found.context("llama-quantize, a part of llama.cpp, is neither beside llama-server nor on PATH")
@@ -103,7 +99,7 @@ impl Store<'_> {
 }
 
 /// Makes a quantised GGUF file of the checkpoint in `folder`.
-async fn build(name: &'static str, folder: &Path, quantize: &Path) -> anyhow::Result<PathBuf> {
+async fn build(name: &'static str, folder: &Path, quantize: &Path) -> Result<PathBuf> {
     let [exact, small, log] = ["bf16.gguf", "q8_0.gguf", "quantize.log"].map(|file| folder.join(file));
     let (source, target) = (folder.to_owned(), exact.clone());
     tokio::task::spawn_blocking(move || convert::convert(name, &source, &target)).await??;

@@ -50,7 +50,7 @@ struct Fixture {
     site: Arc<Mutex<Site>>,
     endpoint: String,
     cache: TempDir,
-    told: Mutex<Vec<Progress>>,
+    told: Mutex<Vec<Event>>,
 }
 
 #[derive(Default)]
@@ -109,8 +109,8 @@ impl Fixture {
 
     async fn find(&self, wanted: Option<&str>) -> anyhow::Result<PathBuf> {
         let program = &which::which("llama-server").unwrap_or("/bin/sh".into());
-        let progress = &|progress| self.told.lock().unwrap().push(progress);
-        let store = Store { folder: self.cache.path().into(), hub: self.hub(), program, progress };
+        let show = &|event| self.told.lock().unwrap().push(event);
+        let store = Store { folder: self.cache.path().into(), hub: self.hub(), program, show };
         find_model(wanted, &LAPTOP, &store).await
     }
 
@@ -247,9 +247,9 @@ async fn the_size_is_said_first_and_the_cache_then_needs_no_network() {
     assert_eq!(fixture.find(None).await.unwrap(), path);
     assert_eq!(fs::read(path).unwrap(), hybrid());
     let told = fixture.told.lock().unwrap();
-    assert!(matches!(&told[0], Progress::Note(note) if note.contains("qwen3.5-2b (1.28 GB)")), "{told:?}");
+    assert!(matches!(&told[0], Event::Note { text } if text.contains("qwen3.5-2b (1.28 GB)")), "{told:?}");
     let total = hybrid().len() as u64;
-    assert_eq!(told[1..], [Progress::Download { name: "qwen3.5-2b".into(), done: total, total }]);
+    assert_eq!(told[1..], [Event::Downloading { name: "qwen3.5-2b".into(), done: total, total }]);
     let [request] = &fixture.site().requests[..] else { panic!("more than one request") };
     assert!(request.starts_with("GET /unsloth/Qwen3.5-2B-GGUF/resolve/main/") && request.contains("Bearer hf_test"));
 }

@@ -9,12 +9,13 @@ use ratatui::symbols::merge::MergeStrategy;
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, Borders, Padding, Widget};
 
-use super::panels::{Panels, Rows, clock, first_line};
+use super::pager::{END, Window};
+use super::panels::{Panels, clock, first_line};
 use super::review;
 use super::scene::Remark;
-use super::view::{Asked, Page, Pager, View};
+use super::view::{Asked, Page, View};
 use crate::ui::chat::FOX;
-use crate::ui::text::{cut, hang, lines};
+use crate::ui::text::{Rows, cut, hang, lines};
 use crate::ui::{Live, Status, Theme, Tone, diff};
 
 /// Narrower than this, panels no longer stand side by side.
@@ -61,31 +62,6 @@ fn halves(layout: fn([Constraint; 2]) -> Layout, first: Constraint, area: Rect) 
     layout([first, Fill(1)]).spacing(Spacing::Overlap(1)).areas(area)
 }
 
-impl Pager {
-    /// The rows in sight, of `items` wrapped by `wrap` and then `tail`. Each item is wrapped only once.
-    fn show<T>(
-        &mut self,
-        items: &[T],
-        wrap: impl Fn(&T) -> Rows,
-        tail: Rows,
-        [width, height, home]: [usize; 3],
-    ) -> Rows {
-        let (rows, wrapped_to, held) = &mut self.wrapped;
-        if *wrapped_to != width || *held > items.len() {
-            (*rows, *wrapped_to, *held) = (Vec::new(), width, 0);
-        }
-        rows.extend(items[std::mem::replace(held, items.len())..].iter().flat_map(wrap));
-        let last = (rows.len() + tail.len()).saturating_sub(height);
-        self.drawn = (self.top.unwrap_or(home).min(last), last, height);
-        rows.iter().chain(&tail).skip(self.drawn.0).take(height).cloned().collect()
-    }
-
-    /// The same for rows that are made anew each time.
-    fn scroll(&mut self, rows: Rows, place: [usize; 3]) -> Rows {
-        self.show(&[], |(): &()| Vec::new(), rows, place)
-    }
-}
-
 impl View {
     /// Draws all of it.
     pub fn draw(&mut self, frame: &mut Frame) {
@@ -102,10 +78,11 @@ impl View {
         match (&self.asked, self.page) {
             (Some((_, Asked::Plan(review))), _) => canvas.panel(body, "Plan", |width, height| {
                 let (rows, selected) = review.rows(theme, width);
-                self.pager.scroll(rows, [width, height, selected.saturating_sub(height / 2)])
+                self.pager.show_rows(rows, Window { width, height, home: selected.saturating_sub(height / 2) })
             }),
             (Some((_, Asked::Prompt(prompt))), _) => canvas.panel(body, "Approval", |width, height| {
-                self.pager.show(&[prompt], |prompt| prompt.details(theme, width), Vec::new(), [width, height, 0])
+                let window = Window { width, height, home: 0 };
+                self.pager.show(&[prompt], |prompt| prompt.details(theme, width), Vec::new(), window)
             }),
             (None, Page::Swarm) if self.scene.run.is_empty() && self.takes_goals => {
                 canvas.panel(body, "Swarm", |width, height| {
@@ -142,7 +119,7 @@ impl View {
         canvas.panel(agents, &format!("Agents ({})", roll.len()), |width, height| {
             let at = roll.iter().position(|agent| selected == Some(&agent.id)).unwrap_or(0);
             let first = (at + 1).saturating_sub(height).min(roll.len());
-            self.pager.drawn.2 = height;
+            self.pager.window.height = height;
             panels.agents(&roll[first..roll.len().min(first + height)], selected, width)
         });
         canvas.panel(tasks, "Tasks", |width, height| panels.graph(width, height));
@@ -170,16 +147,12 @@ impl View {
     fn long_page(&mut self, theme: Theme, width: usize, height: usize) -> Rows {
         let mut pager = std::mem::take(&mut self.pager);
         let (scene, panels) = (&self.scene, Panels { scene: &self.scene, theme });
-        let (document, log) = ([width, height, 0], [width, height, usize::MAX]);
+        let (document, log) = (Window { width, height, home: 0 }, Window { width, height, home: END });
         let remark = |remark: &Remark| panels.remark(remark, width);
         let rows = match (self.page, self.agent()) {
             (Page::Transcript, Some(agent)) => {
-                let draft = Remark {
-                    after: scene.now - scene.began,
-                    who: "says".into(),
-                    text: agent.draft.clone(),
-                    tone: None,
-                };
+                let (after, text) = (scene.now - scene.began, agent.draft.clone());
+                let draft = Remark { after, who: "says".into(), text, tone: None };
                 pager.show(&agent.transcript, remark, remark(&draft), log)
             }
             (Page::Diff, _) => {
@@ -192,7 +165,7 @@ impl View {
             (Page::Tasks, _) => {
                 let goal = |goal| hang("    ".into(), &lines(goal, Style::new()), width);
                 let tasks = scene.tasks.iter().flat_map(|job| [vec![panels.task(job)], goal(&job.task.goal)].concat());
-                pager.scroll([panels.progress(width)].into_iter().chain(tasks).collect(), document)
+                pager.show_rows([panels.progress(width)].into_iter().chain(tasks).collect(), document)
             }
             (Page::Garden, _) => {
                 pager.show(self.garden.as_slice(), |it| it.rows(self.output, width), Vec::new(), document)
@@ -229,27 +202,16 @@ impl View {
 
     /// The line that is being typed or the open question, and the keys.
     fn foot(&self, theme: Theme, width: usize) -> Live {
-        let is_live = self.source.is_none() && self.scene.summary.is_none();
-        let (mut foot, keys) = match (&self.line, &self.asked, self.page) {
-            (Some((agent, editor)), ..) => {
+        let (mut foot, keys) = match (&self.line, &self.asked) {
+            (Some((agent, editor)), _) => {
                 let prompt = agent.as_ref().map_or("Goal > ".into(), |agent| format!("Tell {agent} > "));
                 let keys =
                     if agent.is_some() { "Enter send|Esc cancel" } else { "Enter start|Esc look around|Ctrl-C quit" };
                 (editor.view(theme.span(Tone::Accent, prompt), width), keys)
             }
-            (_, Some((_, Asked::Plan(review))), _) => (review.view(theme, width), review::KEYS),
-            (_, Some((_, Asked::Prompt(prompt))), _) => (prompt.view(theme, width), "PgUp/PgDn scroll|Ctrl-C stop"),
-            (.., Page::Diff) => (Live::default(), "Esc back|Tab side by side|t transcript|arrows scroll"),
-            (.., Page::Transcript) if is_live => {
-                (Live::default(), "Esc back|d diff|s steer|p pause|x kill|arrows scroll")
-            }
-            (.., Page::Transcript) => (Live::default(), "Esc back|d diff|arrows scroll"),
-            _ if is_live && !self.scene.run.is_empty() => {
-                (Live::default(), "Enter transcript|d diff|s steer|p pause|x kill|Tab pages|q stop")
-            }
-            _ if self.takes_goals => (Live::default(), "g new goal|Enter transcript|d diff|Tab pages|q quit"),
-            _ if self.source.is_none() => (Live::default(), "Enter transcript|d diff|Tab pages|q quit"),
-            _ => (Live::default(), "Tab pages|Enter transcript|r replay|Space hold|+/- speed|e end|q quit"),
+            (_, Some((_, Asked::Plan(review)))) => (review.view(theme, width), review::KEYS),
+            (_, Some((_, Asked::Prompt(prompt)))) => (prompt.view(theme, width), "PgUp/PgDn scroll|Ctrl-C stop"),
+            _ => (Live::default(), self.keys()),
         };
         let gap = if keys.len() + keys.matches('|').count() < width { "  " } else { " " };
         let hints = keys.split('|').filter_map(|hint| hint.split_once(' '));
@@ -261,5 +223,21 @@ impl View {
             foot.rows.push([" ".into()].into_iter().chain(hints).collect());
         }
         foot
+    }
+
+    /// What the keys do on this page.
+    fn keys(&self) -> &'static str {
+        let is_live = self.source.is_none() && self.scene.summary.is_none();
+        match self.page {
+            Page::Diff => "Esc back|Tab side by side|t transcript|arrows scroll",
+            Page::Transcript if is_live => "Esc back|d diff|s steer|p pause|x kill|arrows scroll",
+            Page::Transcript => "Esc back|d diff|arrows scroll",
+            _ if is_live && !self.scene.run.is_empty() => {
+                "Enter transcript|d diff|s steer|p pause|x kill|Tab pages|q stop"
+            }
+            _ if self.takes_goals => "g new goal|Enter transcript|d diff|Tab pages|q quit",
+            _ if self.source.is_none() => "Enter transcript|d diff|Tab pages|q quit",
+            _ => "Tab pages|Enter transcript|r replay|Space hold|+/- speed|e end|q quit",
+        }
     }
 }

@@ -4,6 +4,7 @@
 //! of that does I/O. A [`Stage`] holds the terminal, and feeds the view from a run or from a [`Tape`] of the journal.
 
 mod draw;
+mod pager;
 mod panels;
 mod review;
 mod scene;
@@ -12,7 +13,6 @@ mod tape;
 mod view;
 
 use anyhow::Result;
-use crossterm::event::{KeyCode, KeyModifiers};
 use panels::Panels;
 use ratatui::text::Line;
 use scene::Scene;
@@ -22,8 +22,8 @@ pub use tape::Tape;
 pub use view::{Act, Page, View};
 
 use super::garden::Garden;
-use super::text::hang;
-use super::{Input, Output, Screen, Tone};
+use super::text::{Rows, hang};
+use super::{Output, Screen, Tone};
 use crate::config::Project;
 use crate::protocol::Summary;
 use crate::swarm::Run;
@@ -61,7 +61,7 @@ pub fn print(project: &Project, mut tape: Tape, output: Output) -> Result<()> {
         ("Messages", panels.latest(&scene.timeline, WIDTH, MESSAGES)),
         ("Garden", garden.sketch(theme, WIDTH / 2)),
     ];
-    let section = |(title, rows): (&str, Vec<Line<'static>>)| {
+    let section = |(title, rows): (&str, Rows)| {
         [vec![Line::default(), theme.span(Tone::Accent, title).into()], hang("  ".into(), &rows, WIDTH)].concat()
     };
     let lines: Vec<Line> =
@@ -69,10 +69,4 @@ pub fn print(project: &Project, mut tape: Tape, output: Output) -> Result<()> {
     let mut row = json!(scene);
     (row["live"], row["garden"]) = (tape.is_live().into(), json!(garden.plants));
     output.lines(&row, lines)
-}
-
-/// The key that `input` is, unless it came with Ctrl or Alt.
-fn key(input: &Input) -> Option<KeyCode> {
-    let Input::Key(key) = input else { return None };
-    (key.modifiers - KeyModifiers::SHIFT).is_empty().then_some(key.code)
 }

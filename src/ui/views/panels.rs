@@ -5,10 +5,8 @@ use ratatui::text::{Line, Span};
 use unicode_width::UnicodeWidthStr;
 
 use super::scene::{Agent, Job, MODEL, Remark, Scene, State};
-use crate::ui::text::{cut, hang, lines, printable};
+use crate::ui::text::{Rows, cut, hang, lines, printable};
 use crate::ui::{Status, Theme, Tone};
-
-pub type Rows = Vec<Line<'static>>;
 
 /// A scene, and how to draw it.
 #[derive(Clone, Copy)]
@@ -116,14 +114,13 @@ impl Panels<'_> {
     /// The pool's cache and throughput, and the restarts, in one line.
     pub fn pool(self) -> String {
         let Self { scene: Scene { backends, usage, restarts, .. }, theme } = self;
-        let sum = |gauge: fn(&crate::pool::Gauges) -> u64| backends.iter().map(gauge).sum::<u64>();
-        let cache = match (sum(|it| it.resident_tokens), backends.iter().map(|it| it.capacity).sum::<Option<u64>>()) {
+        let sum = |gauge: fn(&crate::pool::Load) -> u64| backends.iter().map(gauge).sum::<u64>();
+        let cache = match (sum(|it| it.tokens), backends.iter().map(|it| it.capacity).sum::<Option<u64>>()) {
             _ if backends.is_empty() => None,
             (held, Some(capacity)) => Some(format!("cache {}/{}", amount(held), amount(capacity))),
             (held, None) => Some(format!("cache {}", amount(held))),
         };
-        let load =
-            cache.as_ref().map(|_| format!("{} running, {} queued", sum(|it| it.in_flight), sum(|it| it.waiting)));
+        let load = cache.as_ref().map(|_| format!("{} running, {} queued", sum(|it| it.running), sum(|it| it.waiting)));
         let hits = usage.cached.map(|cached| format!("{}% hits", cached * 100 / usage.prompt.max(1)));
         let restarts = format!("{restarts} restart{}", if *restarts == 1 { "" } else { "s" });
         let parts = [cache, hits, Some(format!("{:.0} tok/s", self.scene.rate())), load, Some(restarts)];
@@ -134,14 +131,13 @@ impl Panels<'_> {
     pub fn status(self, width: usize) -> Rows {
         let Scene { run, model, agents, restarts, now, began, .. } = self.scene;
         let steps: u64 = agents.iter().map(|agent| agent.steps).sum();
-        let rows = [
+        self.table([
             ("State", self.state()),
             ("Run", vec![format!("{run}  {}", clock(now - began)).into()]),
             ("Model", vec![first_line(model).into()]),
             ("Tasks", self.progress(width.saturating_sub(8)).spans),
             ("Agents", vec![format!("{}; steps {steps}, restarts {restarts}", agents.len()).into()]),
-        ];
-        self.table(rows)
+        ])
     }
 
     /// Tokens and steps against their limits. Those are for each agent, so the bars show whoever is nearest to them.
@@ -154,14 +150,13 @@ impl Panels<'_> {
             theme.bar(used, limit, width.saturating_sub(21).min(30)).into_iter().chain([figures]).collect()
         };
         let cached = usage.cached.map(|cached| format!(", {} from cache", amount(cached))).unwrap_or_default();
-        let rows = [
+        self.table([
             ("Budget", gauge(|agent| agent.spent, limits.token_budget)),
             ("Context", gauge(|agent| agent.context, Some(*window))),
             ("Steps", gauge(|agent| agent.steps, Some(limits.max_iterations.into()))),
             ("Read", vec![format!("{}{cached}", amount(usage.prompt)).into()]),
             ("Written", vec![format!("{}, {:.0} tok/s", amount(usage.completion), self.scene.rate()).into()]),
-        ];
-        self.table(rows)
+        ])
     }
 
     fn table(self, rows: [(&str, Vec<Span<'static>>); 5]) -> Rows {

@@ -4,9 +4,9 @@ use crossterm::event::KeyCode;
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
-use super::panels::{Rows, first_line};
+use super::panels::first_line;
 use crate::protocol::{Answer, Task};
-use crate::ui::text::{hang, lines};
+use crate::ui::text::{Rows, hang, lines};
 use crate::ui::{Editor, Input, Live, Theme, Tone};
 
 pub const KEYS: &str = "y start|n replan|e goal|f files|w waits|r role|c check|a add|d drop";
@@ -41,7 +41,7 @@ impl Review {
     }
 
     pub fn input(&mut self, input: &Input) -> Option<Answer> {
-        let code = super::key(input);
+        let code = input.key();
         if let Some((field, editor)) = &mut self.typing {
             let text = if code == Some(KeyCode::Esc) { None } else { Some(editor.input(input)?.trim().to_owned()) };
             let field = *field;
@@ -81,8 +81,8 @@ impl Review {
         let (mut rows, mut at) = (Vec::new(), 0);
         for (index, task) in self.tasks.iter().enumerate() {
             let (pointer, style) = match index == self.selected {
-                true => (theme.glyph("› ", "> "), theme.filled(Tone::Accent)),
-                false => ("  ", theme.style(Tone::Code)),
+                true => (theme.pointer(), theme.filled(Tone::Accent)),
+                false => ("  ".into(), theme.style(Tone::Code)),
             };
             at = if index == self.selected { rows.len() } else { at };
             let facts = FIELDS[1..].iter().map(|(_, name, read, _)| (name.to_lowercase(), read(task)));
@@ -92,7 +92,7 @@ impl Review {
             let goal = text.drain(..text.len().min(1)).flat_map(|line| line.spans);
             let head: Line = [Span::styled(first_line(&task.id), style), " ".into()].into_iter().chain(goal).collect();
             text.insert(0, head);
-            rows.extend(hang(theme.span(Tone::Accent, pointer), &text, width));
+            rows.extend(hang(pointer, &text, width));
             rows.extend(hang("    ".into(), &lines(&facts.join(theme.dot()), theme.style(Tone::Muted)), width));
         }
         (rows, at)
@@ -102,16 +102,11 @@ impl Review {
     pub fn view(&self, theme: Theme, width: usize) -> Live {
         let Some((field, editor)) = &self.typing else {
             let mut rows = hang(theme.span(Tone::Bad, "! "), &lines(&self.fault, theme.style(Tone::Bad)), width);
-            rows.push(Line::from(vec![
-                theme.span(Tone::Wary, "? "),
-                Span::styled("Start this plan?", Style::new().bold()),
-            ]));
+            rows.push(theme.span(Tone::Wary, "? ") + Span::styled("Start this plan?", Style::new().bold()));
             return Live { rows, cursor: None };
         };
         let name = field.map_or("What should change? (nothing stops the run)", |field| field.1);
-        editor.view(
-            theme.span(Tone::Accent, if name.len() * 3 < width * 2 { format!("{name} > ") } else { "> ".into() }),
-            width,
-        )
+        let prompt = if name.len() * 3 < width * 2 { format!("{name} > ") } else { "> ".into() };
+        editor.view(theme.span(Tone::Accent, prompt), width)
     }
 }

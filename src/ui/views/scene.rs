@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use serde::Serialize;
 
 use crate::config::AgentSettings;
-use crate::pool::Gauges;
+use crate::pool::Load;
 use crate::protocol::{Delta, Duty, Entry, Event, Outcome, Reply, Rev, Summary, Task, Usage, clip};
 use crate::ui::narrator::speaker;
 use crate::ui::{Narrator, Output, Status, Tone};
@@ -101,7 +101,7 @@ pub struct Scene {
     #[serde(skip)]
     pub prelude: String,
     #[serde(skip)]
-    pub backends: Vec<Gauges>,
+    pub backends: Vec<Load>,
     /// When tokens were lately written, and how many.
     #[serde(skip)]
     written: VecDeque<(i64, u64)>,
@@ -175,6 +175,7 @@ impl Agent {
 
 /// What an agent says from when it needs a reply until that begins.
 pub const MODEL: &str = "waits for the model";
+const SEARCH: &str = "looks for the model";
 const CHECKS: &str = "waits for the checks";
 
 impl Scene {
@@ -182,7 +183,7 @@ impl Scene {
     pub fn apply(&mut self, Entry { at, event }: &Entry, output: Output) {
         if let Event::Started(charter) = event {
             let (run, goal, limits) = (charter.run.clone(), charter.goal.clone(), charter.config.agent.clone());
-            *self = Self { run, goal, limits, began: *at, prelude: "looks for the model".into(), ..Self::default() };
+            *self = Self { run, goal, limits, began: *at, prelude: SEARCH.into(), ..Self::default() };
         }
         self.now = *at;
         self.advance(event);
@@ -211,9 +212,14 @@ impl Scene {
 
     /// Stops all that is under way, for the reason given.
     pub fn stop(&mut self, why: &str) {
-        self.agents.iter_mut().filter(|agent| agent.is_live()).for_each(|agent| agent.turn(State::Paused, why));
-        self.tasks.iter_mut().filter(|job| job.state == State::Working).for_each(|job| job.state = State::Paused);
+        self.turn_all((State::Paused, why), [State::Working, State::Paused]);
         self.prelude.clear();
+    }
+
+    /// Turns the agents that are live, and moves the tasks that are in one state to another.
+    fn turn_all(&mut self, (state, doing): (State, &str), [from, to]: [State; 2]) {
+        self.agents.iter_mut().filter(|agent| agent.is_live()).for_each(|agent| agent.turn(state, doing));
+        self.tasks.iter_mut().filter(|job| job.state == from).for_each(|job| job.state = to);
     }
 
     fn advance(&mut self, event: &Event) {
@@ -266,15 +272,8 @@ impl Scene {
                 }
             }
             Event::Resumed => {
-                self.summary = None;
-                self.agents
-                    .iter_mut()
-                    .filter(|agent| agent.is_live())
-                    .for_each(|agent| agent.turn(State::Waiting, MODEL));
-                self.tasks
-                    .iter_mut()
-                    .filter(|job| job.state == State::Paused)
-                    .for_each(|job| job.state = State::Working);
+                (self.summary, self.prelude) = (None, SEARCH.into());
+                self.turn_all((State::Waiting, MODEL), [State::Paused, State::Working]);
             }
             Event::Ended(summary) => {
                 self.summary = Some(summary.clone());

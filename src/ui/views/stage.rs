@@ -157,7 +157,7 @@ impl Stage {
         match feed {
             Feed::Run(run) => {
                 let pool = &run.commons().pool;
-                (scene.now, scene.backends) = (now, pool.gauges());
+                (scene.now, scene.backends) = (now, pool.gauges().iter().map(|backend| backend.load).collect());
                 scene.agents.iter_mut().for_each(|agent| agent.queued = pool.holds_back(&agent.id));
             }
             Feed::Tape(tape) => {
@@ -173,7 +173,7 @@ impl Stage {
         if self.view.page == Page::Diff && self.view.diff.is_none() {
             let diff = blocking(|| self.diff()).unwrap_or_else(|error| format!("The diff cannot be shown: {error:#}"));
             self.view.diff = Some(if diff.is_empty() { "It has changed nothing.".into() } else { diff });
-            self.view.pager.wrapped = Default::default();
+            self.view.pager.forget();
         }
         if matches!(self.view.page, Page::Dashboard | Page::Garden) && self.view.garden.is_none() {
             let project = self.project.clone();

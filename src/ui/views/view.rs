@@ -1,9 +1,8 @@
 //! What the user is looking at, and what their keys do. It does no I/O: keys go in, and commands come out.
 
-use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+use crossterm::event::KeyCode;
 
-use super::key;
-use super::panels::Rows;
+use super::pager::Pager;
 use super::review::Review;
 use super::scene::{Agent, Scene, State};
 use crate::protocol::{Asking, Command, Entry, Event};
@@ -44,17 +43,6 @@ pub enum Act {
 pub(super) enum Asked {
     Prompt(Box<Prompt>),
     Plan(Review),
-}
-
-/// A long text's place on the screen.
-#[derive(Default)]
-pub(super) struct Pager {
-    /// The first row shown. Unset: the start of a document, or the end of a log.
-    pub top: Option<usize>,
-    /// The first row when it was last drawn, the greatest that it can be, and the height.
-    pub drawn: (usize, usize, usize),
-    /// The rows so far, the width that they were wrapped to, and how many of the source's items they hold.
-    pub wrapped: (Rows, usize, usize),
 }
 
 /// The swarm view, the dashboard, and the pages behind them.
@@ -114,16 +102,13 @@ impl View {
     /// Takes one input.
     pub fn input(&mut self, input: &Input) -> Option<Act> {
         let is_empty = self.line.as_ref().is_none_or(|(_, editor)| editor.text().is_empty());
-        match input {
-            Input::Resize => return None,
-            Input::Key(KeyEvent { code: KeyCode::Char(key), modifiers: KeyModifiers::CONTROL, .. })
-                if *key == 'c' || *key == 'd' && is_empty && self.asked.is_none() =>
-            {
-                return Some(Act::Leave);
-            }
+        match input.chord() {
+            _ if *input == Input::Resize => return None,
+            (KeyCode::Char('c'), true) => return Some(Act::Leave),
+            (KeyCode::Char('d'), true) if is_empty && self.asked.is_none() => return Some(Act::Leave),
             _ => self.notice = "",
         }
-        let code = key(input);
+        let code = input.key();
         if let Some((agent, editor)) = &mut self.line {
             let text = if code == Some(KeyCode::Esc) { String::new() } else { editor.input(input)?.trim().into() };
             if text.is_empty() && agent.is_none() && code != Some(KeyCode::Esc) {
@@ -166,7 +151,7 @@ impl View {
     fn press(&mut self, code: KeyCode) -> Option<Act> {
         use KeyCode::{BackTab, Char, Down, End, Enter, Esc, Home, PageDown, PageUp, Tab, Up};
         let place = ROUND.iter().position(|page| *page == self.page).unwrap_or(0);
-        let page = isize::try_from(self.pager.drawn.2).unwrap_or(1);
+        let page = isize::try_from(self.pager.window.height).unwrap_or(1);
         match (code, self.page) {
             (Char('q'), _) => return Some(Act::Leave),
             (Tab, Page::Diff) => (self.split, self.pager) = (!self.split, Pager::default()),
@@ -197,11 +182,7 @@ impl View {
     /// Moves the selection, or else scrolls.
     fn go(&mut self, rows: isize) {
         if self.page != Page::Swarm || self.asked.is_some() {
-            let (top, last, _) = self.pager.drawn;
-            let top = self.pager.top.unwrap_or(top).min(last).saturating_add_signed(rows);
-            // At the end of a log, it keeps to the end.
-            self.pager.top = Some(if top >= last { usize::MAX } else { top });
-            return;
+            return self.pager.scroll(rows);
         }
         let roll = self.scene.roll();
         let at = roll.iter().position(|agent| self.selected.as_ref() == Some(&agent.id)).unwrap_or(0);
