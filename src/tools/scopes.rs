@@ -15,8 +15,13 @@ impl Scopes {
         *tasks = running.map(|task| tasks.iter().find(|known| known.id == task.id).unwrap_or(task).clone()).collect();
     }
 
+    /// The tasks that own files, each with its claims.
+    pub fn running(&self) -> Vec<Task> {
+        self.lock().clone()
+    }
+
     /// Gives `path` to `task` and says whether that widened its scope, or else names the task that owns it.
-    pub(super) fn claim(&self, task: &str, path: &str) -> Result<bool, String> {
+    pub fn claim(&self, task: &str, path: &str) -> Result<bool, String> {
         let mut tasks = self.lock();
         if tasks.iter().all(|known| known.id != task || known.owns(path)) {
             return Ok(false);
