@@ -4,6 +4,7 @@
 //! [`Workspace::commit`] write to the user's repository, and only delivery and undo write to their files. Their index
 //! and HEAD move only for the commit that they asked for.
 
+mod bundle;
 mod commit;
 mod deliver;
 mod disk;
