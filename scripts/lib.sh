@@ -85,13 +85,14 @@ npm_install() {
     echo "$*" >"$prefix/.installed"
 }
 
-# install_promtool PREFIX: unpacks the system's package, as installing it would start a server. conda-forge's lacks it.
-install_promtool() (
-    has promtool || [[ -x $1/usr/bin/promtool ]] || ! has apt-get && exit
-    say "Unpacking promtool in $1"
+# deb_unpack PREFIX PROGRAM [PACKAGE]: unpacks the system's package of that name, or else PACKAGE. It is for programs
+# that conda-forge lacks, and whose installation would start a server.
+deb_unpack() (
+    has "$2" || [[ -x $1/usr/bin/$2 || -x $1/usr/sbin/$2 ]] || ! has apt-get && exit
+    say "Unpacking $2 in $1"
     mkdir -p "$1" && cd "$1" || exit
     [[ $EUID != 0 ]] || apt-get update --quiet >&2
-    apt-get download --quiet promtool 2>/dev/null || apt-get download --quiet prometheus
+    apt-get download --quiet "$2" 2>/dev/null || apt-get download --quiet "${3:-$2}"
     dpkg --extract ./*.deb . && rm ./*.deb
 )
 

@@ -20,10 +20,14 @@ export PATH=$PATH:$tools/linters/node_modules/.bin
 # Others' clients and servers, for the protocols.
 npm_install "$tools/everything" @modelcontextprotocol/server-everything@2026.8.31
 pip_install "$tools/peers" mcp==2.4.1 agent-client-protocol==1.2.0 opentelemetry-proto==1.46.2
-install_promtool "$tools/prometheus"
+deb_unpack "$tools/prometheus" promtool prometheus
 export PATH=$PATH:$tools/everything/node_modules/.bin:$tools/prometheus/usr/bin FOXDEN_TEST_PYTHON=$tools/peers/bin/python
 pip_install "$tools/clients" openai==3.77.0 ollama==0.6.5
 export FOXDEN_TEST_CLIENTS=$tools/clients/bin/python
+
+# The broker for workers. Debian keeps it, and `ip`, in sbin.
+deb_unpack "$tools/nats" nats-server
+export PATH=$PATH:$tools/nats/usr/sbin:/usr/sbin
 
 # Language servers.
 npm_install "$tools/lsp" pyright@1.1.414 typescript-language-server@5.1.3 typescript@5.9.3

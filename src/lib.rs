@@ -37,6 +37,7 @@ pub mod ui;
 
 pub mod evolve;
 
+pub mod cluster;
 pub mod eval;
 pub mod workflow;
 

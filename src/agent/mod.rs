@@ -18,7 +18,7 @@ use std::sync::Arc;
 
 pub use drive::live;
 pub use roles::{Role, Roles};
-pub use verify::{checks_for, objection, report_on};
+pub use verify::{checks_for, objection, report_on, vet};
 
 use crate::llm::HiddenTools;
 use crate::protocol::{Shape, ToolSpec};

@@ -1,16 +1,21 @@
 //! Only the harness says done: runs the checks on an agent's work, and holds them against its task's bar.
 
 use std::path::Path;
+use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
+use super::Crew;
 use super::drive::Agent;
-use super::state::wants_change;
+use super::state::{State, wants_change};
 use crate::checks::{self, Edited};
 use crate::config::{Mode, Style};
-use crate::protocol::{Bar, Change, Check, CheckResult, Event, Report, Rev, Shape, Span, Task, clip};
+use crate::protocol::{
+    Assignment, Bar, Change, Check, CheckResult, Entry, Event, Outcome, Report, Rev, Shape, Span, Task, clip,
+};
 use crate::supervise::blocking;
-use crate::tools::Commons;
+use crate::tools::{Commons, Gate};
+use crate::workspace::Workspace;
 
 const MAX_OBJECTION: usize = 5_000;
 /// A request that tests, or how they run, be changed. Only the user's own words can allow that.
@@ -62,6 +67,36 @@ pub fn objection(goal: &str, task: &Task, report: &Report, baseline: &Report) ->
     Some(clip(&reasons.join("\n"), MAX_OBJECTION))
 }
 
+/// Takes in `rev`, which is what the agent with this `history` made on another machine, or returns it to the agent.
+///
+/// Nothing that the other machine says of it counts. The checks are left to the merge queue, which runs them in batches.
+pub fn vet(crew: &Crew, assignment: &Assignment, history: &[Arc<Entry>], rev: Rev) -> Result<Event> {
+    let (commons, Assignment { agent, task, duty, .. }) = (&crew.commons, assignment);
+    let mut state = State::new(assignment.clone(), commons.config().agent.clone(), &commons.charter);
+    history.iter().for_each(|entry| state.apply(entry));
+    let span = Span { before: state.base.clone().context("the agent has no worktree")?, after: rev };
+    let permit = crew.roles.permit(crew.roles.get(&assignment.role)?, duty);
+    let gate = Gate::new(commons.clone(), assignment.clone(), permit);
+    let (files, baseline) = (texts(&commons.workspace, &span.before, &span.after)?, report_on(commons, &span.before));
+
+    let mut faults = commons.workspace.trespasses(&span.before, &span.after)?;
+    faults.extend(misconduct(&gate, &state, Some(&span.after), &files, &baseline.unwrap_or_default())?);
+    let running = commons.scopes.running();
+    for Texts { path, .. } in &files {
+        let owners = || running.iter().filter(|other| other.owns(path));
+        if let Some(owner) = owners().next().filter(|_| owners().all(|owner| owner.id != task.id)) {
+            faults.push(format!("{path} belongs to task `{}`, which is running now; restore it.", owner.id));
+        }
+    }
+    if !faults.is_empty() {
+        let reason = clip(&format!("Not done yet:\n{}", faults.join("\n")), MAX_OBJECTION);
+        return Ok(Event::Returned { agent: agent.clone(), reason, rebase: Some(span) });
+    }
+    let change = Change { summary: commons.masker.mask(&state.answer).into(), ..Change::default() };
+    let outcome = Outcome::Change(with_judges(crew, change, span, assignment.style)?);
+    Ok(Event::Finished { agent: agent.clone(), outcome })
+}
+
 /// One changed file's text, before and after.
 struct Texts {
     path: String,
@@ -87,7 +122,7 @@ impl Agent {
             _ => state.touched.as_ref().map(|span| span.after.clone()),
         };
         let files = match (&state.base, &rev) {
-            (Some(base), Some(rev)) => blocking(|| self.texts(base, rev))?,
+            (Some(base), Some(rev)) => blocking(|| texts(workspace, base, rev))?,
             _ => Vec::new(),
         };
         if state.chat && files.is_empty() && (state.declined || !wants_change(goal)) {
@@ -95,10 +130,6 @@ impl Agent {
         }
         // In a conversation, the model hears once of what failed before its change, and is then let off.
         let lenient = (state.chat && state.rejections > 0).then(|| Task { bar: Bar::NoWorse, ..task.clone() });
-        let edits: Vec<Edited> = files
-            .iter()
-            .map(|file| Edited { path: &file.path, before: file.before.as_deref(), after: file.after.as_deref() })
-            .collect();
         let checks = checks_for(commons, [task]);
         let known = state.base.as_ref().and_then(|base| report_on(commons, base));
         let report = match &known {
@@ -108,23 +139,15 @@ impl Agent {
         let baseline = match (known, &state.base) {
             (Some(known), _) => known,
             (None, _) if lenient.is_some() && files.is_empty() => report.clone(),
-            (None, Some(base)) if if report.ok() { touches_tests(&edits, &checks) } else { lenient.is_some() } => {
+            (None, Some(base))
+                if if report.ok() { touches_tests(&edits(&files), &checks) } else { lenient.is_some() } =>
+            {
                 self.late_baseline(base, &checks).await?
             }
             (None, _) => Report::default(),
         };
 
-        let mut faults: Vec<String> = (blocking(|| checks::weakened(&edits, &baseline)).into_iter())
-            .filter(|_| !asks_to(goal, CHANGE_TESTS))
-            .map(|weakening| weakening.message)
-            .collect();
-        if let Some(rev) = rev.as_ref().filter(|_| !state.returned.is_empty()) {
-            let paths: Vec<String> = files.iter().map(|file| file.path.clone()).collect();
-            let marked = blocking(|| workspace.unresolved(rev, &paths))?;
-            faults.extend(marked.iter().map(|path| format!("{path} still holds conflict markers.")));
-        }
-        let forbidden = files.iter().filter(|file| !self.gate.may_write(&file.path));
-        faults.extend(forbidden.map(|file| format!("Your role may not change {}; restore it.", file.path)));
+        let mut faults = blocking(|| misconduct(&self.gate, state, rev.as_ref(), &files, &baseline))?;
         if state.style == Style::Rewrite && files.is_empty() && report.ok() && !matches!(task.bar, Bar::Tests(_)) {
             faults.push("Nothing has been changed yet.".into());
         }
@@ -134,23 +157,13 @@ impl Agent {
 
     /// The accepted work, with the roles that must vote on it.
     pub(super) fn change(&self) -> Result<Change> {
-        let (commons, state, roles) = (&self.crew.commons, &self.state, &self.crew.roles);
+        let state = &self.state;
         let (rev, report) = state.checked.clone().unwrap_or_default();
-        let mut change = Change { summary: state.answer.clone(), report, ..Change::default() };
+        let change = Change { summary: state.answer.clone(), report, ..Change::default() };
         let (Some(before), Some(after), Some(_)) = (state.base.clone(), rev, &state.assignment.start) else {
             return Ok(change);
         };
-        let files = blocking(|| commons.workspace.changes(&before, &after))?;
-        if commons.charter.shape == Shape::Swarm {
-            let diff = blocking(|| commons.workspace.diff(&before, &after))?;
-            change.judges = roles.judges_of(&files, &commons.masker.mask(&diff));
-            // A model that cannot make a call cannot vote either, so only a judge with its own model is asked.
-            change.judges.retain(|judge| {
-                state.style == Style::Tools || roles.get(&judge.role).is_ok_and(|role| role.model.is_some())
-            });
-        }
-        change.span = (!files.is_empty()).then_some(Span { before, after });
-        Ok(change)
+        blocking(|| with_judges(&self.crew, change, Span { before, after }, state.style))
     }
 
     /// An objection to the files that the agent wrote under `root` and that its snapshot `rev` leaves out.
@@ -164,17 +177,6 @@ impl Agent {
         Ok((!lost.is_empty()).then(|| format!("Git ignores {}. {advice}.", lost.join(", "))))
     }
 
-    fn texts(&self, base: &Rev, rev: &Rev) -> Result<Vec<Texts>> {
-        let workspace = &self.crew.commons.workspace;
-        let text = |rev, path: &str| {
-            anyhow::Ok(workspace.read(rev, path)?.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
-        };
-        let changed = workspace.changes(base, rev)?.into_iter();
-        changed
-            .map(|file| Ok(Texts { before: text(base, &file.path)?, after: text(rev, &file.path)?, path: file.path }))
-            .collect()
-    }
-
     /// A lone agent starts without waiting for a baseline, so one is made only if it turns out to matter.
     async fn late_baseline(&self, base: &Rev, checks: &[Check]) -> Result<Report> {
         let commons = &self.crew.commons;
@@ -182,6 +184,54 @@ impl Agent {
         commons.journal.record(Event::Baseline { rev: base.clone(), report: report.clone() }).await;
         Ok(report)
     }
+}
+
+fn texts(workspace: &Workspace, base: &Rev, rev: &Rev) -> Result<Vec<Texts>> {
+    let text = |rev, path: &str| {
+        anyhow::Ok(workspace.read(rev, path)?.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
+    };
+    let changed = workspace.changes(base, rev)?.into_iter();
+    changed
+        .map(|file| Ok(Texts { before: text(base, &file.path)?, after: text(rev, &file.path)?, path: file.path }))
+        .collect()
+}
+
+fn edits(files: &[Texts]) -> Vec<Edited<'_>> {
+    let edits = files.iter().map(|Texts { path, before, after }| (path, before.as_deref(), after.as_deref()));
+    edits.map(|(path, before, after)| Edited { path, before, after }).collect()
+}
+
+/// What is wrong with an agent's changed `files` in `rev`, whatever the checks show.
+fn misconduct(
+    gate: &Gate,
+    state: &State,
+    rev: Option<&Rev>,
+    files: &[Texts],
+    baseline: &Report,
+) -> Result<Vec<String>> {
+    let weakenings = checks::weakened(&edits(files), baseline).into_iter().map(|weakening| weakening.message);
+    let mut faults: Vec<String> = weakenings.filter(|_| !asks_to(&state.request, CHANGE_TESTS)).collect();
+    if let Some(rev) = rev.filter(|_| !state.returned.is_empty()) {
+        let paths: Vec<String> = files.iter().map(|file| file.path.clone()).collect();
+        let marked = gate.commons.workspace.unresolved(rev, &paths)?;
+        faults.extend(marked.iter().map(|path| format!("{path} still holds conflict markers.")));
+    }
+    let forbidden = files.iter().filter(|file| !gate.may_write(&file.path));
+    faults.extend(forbidden.map(|file| format!("Your role may not change {}; restore it.", file.path)));
+    Ok(faults)
+}
+
+/// `change` with its `span`, unless that is empty, and with the roles that must vote on it.
+fn with_judges(Crew { commons, roles, .. }: &Crew, mut change: Change, span: Span, style: Style) -> Result<Change> {
+    let files = commons.workspace.changes(&span.before, &span.after)?;
+    if commons.charter.shape == Shape::Swarm {
+        let diff = commons.workspace.diff(&span.before, &span.after)?;
+        change.judges = roles.judges_of(&files, &commons.masker.mask(&diff));
+        // A model that cannot make a call cannot vote either, so only a judge with its own model is asked.
+        let has_own_model = |role: &str| roles.get(role).is_ok_and(|role| role.model.is_some());
+        change.judges.retain(|judge| style == Style::Tools || has_own_model(&judge.role));
+    }
+    Ok(Change { span: (!files.is_empty()).then_some(span), ..change })
 }
 
 /// Whether the edits could have weakened the checks, had every test been failing.

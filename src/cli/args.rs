@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
+use crate::cluster::Access;
 use crate::config::{Layer, Mode, Palette, switched_on};
 use crate::journal::MemoryKind;
 use crate::ui::{Interview, Output};
@@ -100,7 +101,11 @@ pub enum Action {
         agents: Option<u32>,
         /// What to do; `-` reads it from standard input [default: ask for one goal after another]
         task: Option<String>,
+        #[command(flatten)]
+        access: Access,
     },
+    /// Write the tasks of swarms on other machines, with this machine's model and cores
+    Worker(super::worker::Arguments),
     /// Run the steps of a YAML file, side by side where they are independent
     #[command(visible_alias = "w")]
     Workflow(super::workflow::Arguments),
@@ -108,6 +113,8 @@ pub enum Action {
     Resume {
         /// The start of its id [default: the latest run]
         id: Option<String>,
+        #[command(flatten)]
+        access: Access,
     },
     /// Take back what a run did to your files
     Undo {
@@ -259,7 +266,11 @@ impl Args {
         layer.set("theme", self.theme);
         layer.set("endpoint", &self.endpoint);
         layer.set(if matches!(action, Action::Engine { .. }) { "engine.model" } else { "model" }, &self.model);
-        layer.set("swarm.agents", if let Action::MultiChat { agents, .. } = action { *agents } else { self.attempts });
+        let agents = match action {
+            Action::MultiChat { agents, .. } | Action::Worker(super::worker::Arguments { agents, .. }) => *agents,
+            _ => self.attempts,
+        };
+        layer.set("swarm.agents", agents);
         layer.set("swarm.attempts", self.attempts);
         layer.set("checks", (!self.check.is_empty()).then_some(&self.check));
         layer

@@ -15,6 +15,7 @@ mod provision;
 mod setup;
 mod tools;
 mod work;
+mod worker;
 mod workflow;
 
 use std::io::ErrorKind;
@@ -100,9 +101,13 @@ async fn dispatch(mut args: Args, output: Output) -> Result<u8> {
         Action::Chat { line } => chat::talk(project, line.as_deref(), &args, output).await,
         Action::Run { task } if args.resume_session.is_some() => chat::once(project, &task, &args, output).await,
         _ if args.resume_session.is_some() => anyhow::bail!("--resume-session goes with `chat` or `run`"),
-        Action::Run { task } => work::start(project, Shape::Solo, Some(task), &args, output).await,
-        Action::MultiChat { task, .. } => work::start(project, Shape::Swarm, task, &args, output).await,
-        Action::Resume { id } => work::resume(project, id.as_deref(), args.tui, output).await,
+        Action::Run { task } => work::start(project, Shape::Solo, Some(task), None, &args, output).await,
+        Action::MultiChat { task, access, .. } => {
+            let access = access.url.is_some().then_some(access);
+            work::start(project, Shape::Swarm, task, access, &args, output).await
+        }
+        Action::Worker(arguments) => worker::worker(project, arguments, output).await.map(|()| 0),
+        Action::Resume { id, access } => work::resume(project, id.as_deref(), access, args.tui, output).await,
         Action::Dashboard(arguments) => look::dashboard(project, arguments, output).await.map(|()| 0),
         Action::Garden { path } => look::garden(&project, &path, output).map(|()| 0),
         Action::Init { force } => init::init(&project, force, output).await.map(|()| 0),

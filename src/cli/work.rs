@@ -1,16 +1,18 @@
 //! The commands that set agents to work, and the loop that attends a run until it ends.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use tokio::sync::mpsc;
 
 use super::args::Args;
+use crate::cluster::{Access, Dispatcher};
 use crate::config::{Project, read_bytes, read_input, read_line};
 use crate::journal::Store;
 use crate::pool::Engine;
 use crate::protocol::{Command, Event, Image, Shape, Verdict};
-use crate::swarm::{Launch, Run};
+use crate::swarm::{Launch, Remote, Run};
 use crate::ui::views::{self, Page, Stage};
 use crate::ui::{Output, Progress, Signals};
 
@@ -18,15 +20,23 @@ use crate::ui::{Output, Progress, Signals};
 const MAX_IMAGES: (u64, u64) = (20, 64);
 const NO_COMMANDS: &str = "A swarm takes goals, and /quit. `foxden chat` has the other commands.";
 
-/// Works on `task`, or else on one goal after another.
-pub async fn start(project: Project, shape: Shape, task: Option<String>, args: &Args, output: Output) -> Result<u8> {
+/// Works on `task`, or else on one goal after another. With `access` to a broker, its workers do the writing.
+pub async fn start(
+    mut project: Project,
+    shape: Shape,
+    task: Option<String>,
+    access: Option<Access>,
+    args: &Args,
+    output: Output,
+) -> Result<u8> {
+    let remote = remote(access, &mut project).await?;
     let (task, images) = (task.as_deref().map(self::task).transpose()?, images(&args.image)?);
     let choices = args.interview.is_wanted().then(|| args.interview.hold(&project.root, output)).transpose()?;
     let shown = (args.tui || task.is_none()) && views::fits(output);
     let engine = Engine::default();
     let launch = async |goal: &str| {
         let mut launch = Launch::new(project.clone());
-        (launch.images, launch.reviews_plans) = (images.clone(), shown);
+        (launch.images, launch.reviews_plans, launch.remote) = (images.clone(), shown, remote.clone());
         let choices = choices.as_deref().filter(|_| !goal.trim().is_empty()).unwrap_or_default();
         launch.engine = engine.clone();
         launch.start(shape, &format!("{}\n\n{choices}", goal.trim_end())).await
@@ -36,6 +46,11 @@ pub async fn start(project: Project, shape: Shape, task: Option<String>, args: &
         None if shown => typed_goals(Stage::open(project.clone(), Page::Swarm, output)?, launch, output).await,
         None => piped_goals(launch, output).await,
     }
+}
+
+async fn remote(access: Option<Access>, project: &mut Project) -> Result<Option<Arc<dyn Remote>>> {
+    let Some(access) = access else { return Ok(None) };
+    Ok(Some(Arc::new(Dispatcher::new(access.connect(project).await?))))
 }
 
 /// The task that an argument gives.
@@ -95,7 +110,7 @@ fn is_farewell(line: &str) -> bool {
     matches!(line.trim_start_matches('/'), "quit" | "exit")
 }
 
-pub async fn resume(project: Project, id: Option<&str>, tui: bool, output: Output) -> Result<u8> {
+pub async fn resume(mut project: Project, id: Option<&str>, access: Access, tui: bool, output: Output) -> Result<u8> {
     let record = Store::open(&project.state())?.find(id)?;
     // What failed a workflow's step is often outside it, and may have been put right since.
     let may_retake = |verdict| verdict == Verdict::Failed && record.charter.shape == Shape::Workflow;
@@ -106,8 +121,10 @@ pub async fn resume(project: Project, id: Option<&str>, tui: bool, output: Outpu
         let _ = output.summary(&summary);
         return Ok(summary.verdict.exit_code());
     }
-    let (mut launch, shown) = (Launch::new(project), tui && views::fits(output));
-    launch.reviews_plans = shown;
+    let access = record.charter.broker.clone().map(|url| Access { url: access.url.or(Some(url)), ..access });
+    let (remote, shown) = (remote(access, &mut project).await?, tui && views::fits(output));
+    let mut launch = Launch::new(project);
+    (launch.reviews_plans, launch.remote) = (shown, remote);
     let run = launch.resume(&record.charter.run).await?;
     match record.charter.shape {
         Shape::Evolution => super::evolve::carry_on(run, shown, output).await,

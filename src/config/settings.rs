@@ -246,11 +246,20 @@ pub struct SwarmSettings {
     pub copy: Vec<String>,
     /// A command that runs once in each new worktree, with the network.
     pub setup: Option<String>,
+    /// Seconds of silence after which a worker's task goes to another.
+    pub redelivery_secs: u64,
 }
 
 impl Default for SwarmSettings {
     fn default() -> Self {
-        Self { agents: 4, attempts: 1, consensus: Consensus::Majority, copy: Vec::new(), setup: None }
+        Self {
+            agents: 4,
+            attempts: 1,
+            consensus: Consensus::Majority,
+            copy: Vec::new(),
+            setup: None,
+            redelivery_secs: 15,
+        }
     }
 }
 

@@ -51,6 +51,7 @@ const ORDINARY: &[(&str, i64)] = &[
     ("swarm.agents", ANY),
     ("swarm.attempts", 16),
     ("swarm.consensus", ANY),
+    ("swarm.redelivery_secs", 3600),
     ("safety.denied_paths", ANY),
 ];
 const DAY: i64 = 86_400;

@@ -45,6 +45,9 @@ pub struct Charter {
     /// Set if it is a step of a workflow.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub parent: Option<Parent>,
+    /// The address of the broker through which its writers go to workers, without credentials.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub broker: Option<String>,
     /// What judges the result.
     pub checks: Vec<Check>,
     /// The project's `AGENTS.md` when the run began.
@@ -78,6 +81,8 @@ pub enum Shape {
     Desk,
     /// The steps of a workflow.
     Workflow,
+    /// One agent's turn, for a run on another machine.
+    Errand,
 }
 
 /// An effect that is about to happen, with what a restart needs to tell whether it did.
@@ -123,6 +128,10 @@ pub enum Event {
     Planned { tasks: Vec<Task> },
     /// An agent begins.
     Assigned(Box<Assignment>),
+    /// An agent's turn waits for a worker, as this `order`.
+    Offered { agent: String, order: String },
+    /// A worker took it, at the place `claim` in the order's log. What another did in this turn is void.
+    Placed { agent: String, worker: String, claim: u64 },
     /// The harness said something to an agent's model.
     Told { agent: String, text: String, seen: Seen },
     /// The user said something to an agent: a correction while it works, or a conversation's next request.
@@ -204,7 +213,9 @@ impl Event {
         match self {
             Self::Assigned(assignment) => Some(&assignment.agent),
             Self::Touched { agent, .. } => agent.as_deref(),
-            Self::Told { agent, .. }
+            Self::Offered { agent, .. }
+            | Self::Placed { agent, .. }
+            | Self::Told { agent, .. }
             | Self::Said { agent, .. }
             | Self::Heard { agent }
             | Self::Shorten { agent }

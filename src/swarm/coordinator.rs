@@ -11,10 +11,10 @@ use tokio::sync::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::board::{Board, Job};
-use super::{history, merge_queue, step};
+use super::{Remote, history, merge_queue, step};
 use crate::agent::{self, Crew};
 use crate::journal::Journal;
-use crate::protocol::{Event, Halt, Outcome, Shape, Stop, Verdict};
+use crate::protocol::{Duty, Event, Halt, Outcome, Shape, Stop, Verdict};
 use crate::supervise::{Budget, DONE, Exit, blocking, failpoint, spawn_worker};
 
 /// What the coordinator can be told.
@@ -29,6 +29,8 @@ pub enum Request {
 #[derive(Clone)]
 pub struct Coordinator {
     pub crew: Arc<Crew>,
+    /// Where the writers work, if not here.
+    pub remote: Option<Arc<dyn Remote>>,
     /// Whether the tree stays up when a turn ends, for the next.
     pub lingers: bool,
     /// A lock for each child's name. A kill takes a moment, and a successor must not start within it.
@@ -44,6 +46,7 @@ pub struct State {
     delays: HashMap<String, Duration>,
     swept: HashSet<String>,
     _alarm: AbortOnDropHandle<()>,
+    attendance: Option<AbortOnDropHandle<()>>,
 }
 
 impl State {
@@ -71,6 +74,7 @@ impl Coordinator {
         }
         if let Some(summary) = state.board.summary() {
             state.children.clear();
+            state.attendance = None;
             myself.get_children().iter().for_each(ActorCell::kill);
             self.wind_up().await;
             if commons.charter.shape != Shape::Desk && commons.charter.parent.is_none() && !summary.verdict.resumable()
@@ -107,7 +111,7 @@ impl Coordinator {
     }
 
     async fn start(&self, myself: &ActorRef<Request>, job: Job, delay: Option<Duration>) -> Result<ActorCell> {
-        let (crew, lane) = (self.crew.clone(), self.lane(name_of(&job)));
+        let (crew, remote, lane) = (self.crew.clone(), self.remote.clone(), self.lane(name_of(&job)));
         let life = move |cell| async move {
             if let Some(delay) = delay {
                 tokio::time::sleep(delay).await;
@@ -115,7 +119,10 @@ impl Coordinator {
             let (journal, lane) = (crew.commons.journal.clone(), Arc::new(lane.lock_owned().await));
             journal.settle().await;
             let worked = match job {
-                Job::Turn(assignment, rank) => agent::live(crew, *assignment, rank, cell, lane).await,
+                Job::Turn(assignment, rank) => match remote.filter(|_| matches!(assignment.duty, Duty::Write { .. })) {
+                    Some(remote) => remote.turn(&crew, *assignment).await,
+                    None => agent::live(crew, *assignment, rank, cell, lane).await,
+                },
                 Job::Chore(chore) => merge_queue::work(&crew.commons, *chore).await,
                 Job::Step(job) => step::work(&crew.commons, job).await,
             };
@@ -138,6 +145,11 @@ impl Coordinator {
         {}
         if let Err(error) = blocking(|| commons.workspace.clear()) {
             commons.journal.note(format!("some worktrees could not be removed: {error:#}")).await;
+        }
+        if let Some(remote) = &self.remote
+            && let Err(error) = remote.wind_up(commons).await
+        {
+            commons.journal.note(format!("the run's streams stay on the broker until they expire: {error}")).await;
         }
     }
 
@@ -177,6 +189,8 @@ impl Actor for Coordinator {
         });
         let mut board = Board::new(&commons.charter, commons.mode(), commons.config().swarm.clone());
         board.plans_early = commons.charter.shape == Shape::Swarm && blocking(|| commons.workspace.glance()).is_some();
+        let attend = async |remote: Arc<dyn Remote>, crew: Arc<Crew>| remote.attend(&crew.commons).await;
+        let attendance = self.remote.clone().map(|remote| tokio::spawn(attend(remote, self.crew.clone())));
         Ok(State {
             board,
             position: 0,
@@ -185,6 +199,7 @@ impl Actor for Coordinator {
             delays: HashMap::new(),
             swept: HashSet::new(),
             _alarm: AbortOnDropHandle::new(alarm),
+            attendance: attendance.map(AbortOnDropHandle::new),
         })
     }
 

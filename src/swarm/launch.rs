@@ -7,9 +7,9 @@ use anyhow::{Result, bail, ensure};
 use ractor::Actor;
 use tokio::sync::mpsc;
 
-use super::Run;
 use super::coordinator::Coordinator;
 use super::root::Root;
+use super::{Remote, Run};
 use crate::agent::{Crew, Role, Roles};
 use crate::checks;
 use crate::config::{Mode, Project};
@@ -41,6 +41,8 @@ pub struct Launch {
     pub reviews_plans: bool,
     /// Roles to add to the built-in ones and the user's, by name.
     pub roles: Vec<(String, Role)>,
+    /// Where a swarm's writers work. Unset: here.
+    pub remote: Option<Arc<dyn Remote>>,
     /// The id that a new run gets.
     pub(super) id: String,
     pub(super) flow: Option<Arc<Flow>>,
@@ -65,6 +67,7 @@ impl Launch {
             session: None,
             drafts: None,
             roles: Vec::new(),
+            remote: None,
             id: new_id(),
             flow: None,
             parent: None,
@@ -75,12 +78,14 @@ impl Launch {
     pub async fn start(mut self, shape: Shape, goal: &str) -> Result<Run> {
         ensure!(!goal.trim().is_empty(), "the task is empty; say what should be done");
         ensure!(shape != Shape::Workflow || self.flow.is_some(), "start a workflow with `Launch::workflow`");
+        ensure!(shape == Shape::Swarm || self.remote.is_none(), "only a swarm has workers");
         let config = self.project.config.clone();
         let races = config.swarm.attempts > 1 && config.mode != Mode::Plan && self.session.is_none();
         let charter = Charter {
             run: self.id.clone(),
             flow: self.flow.take(),
             parent: self.parent.take(),
+            broker: self.remote.as_ref().map(|remote| remote.address()),
             goal: goal.trim().into(),
             shape: if races && shape == Shape::Solo { Shape::Race } else { shape },
             session: self.session.clone(),
@@ -89,8 +94,7 @@ impl Launch {
             checks: self.checks(),
             config,
         };
-        let state = self.project.state();
-        let (lock, store) = (RunLock::take(&state, &charter.run)?, Store::open(&state)?);
+        let (lock, store) = self.open(&charter.run)?;
         self.launch(charter, Vec::new(), store, lock).await
     }
 
@@ -100,14 +104,30 @@ impl Launch {
         Self { flow: Some(flow.into()), ..self }.start(Shape::Workflow, &goal).await
     }
 
+    /// Takes one turn for the run that has this `charter`, under this project's settings. `past` assigns the agent.
+    pub(crate) async fn errand(self, charter: Charter, past: Vec<Event>) -> Result<Run> {
+        let (parent, config) = (Some(Parent { run: charter.run, role: None }), self.project.config.clone());
+        let charter = Charter { run: self.id.clone(), shape: Shape::Errand, parent, broker: None, config, ..charter };
+        let (lock, store) = self.open(&charter.run)?;
+        let past: Vec<_> =
+            [Event::Started(Box::new(charter.clone()))].into_iter().chain(past).map(Entry::from).collect();
+        blocking(|| past.iter().try_for_each(|entry| store.append(&lock, fastrand::i64(..), entry).map(drop)))?;
+        self.launch(charter, past, store, lock).await
+    }
+
     /// Carries on with the run that has this id. It keeps its own settings and checks, unless it is a conversation.
     pub async fn resume(mut self, run: &str) -> Result<Run> {
-        let (lock, store) = (RunLock::take(&self.project.state(), run)?, Store::open(&self.project.state())?);
+        let (lock, store) = self.open(run)?;
         let past = store.entries(run, 0)?;
         let Some(Event::Started(mut charter)) = past.first().map(|entry| entry.event.clone()) else {
             bail!("the journal has no run {run}");
         };
         ensure!(charter.shape != Shape::Desk, "run {run} was calls made by hand, so there is nothing to resume");
+        match (&charter.broker, &self.remote) {
+            (Some(broker), None) => bail!("run {run} has its workers at {broker}; `foxden resume {run}` reaches them"),
+            (None, Some(_)) => bail!("run {run} began without workers, so it cannot be resumed with them"),
+            _ => {}
+        }
         if self.session.is_some() {
             charter.checks = self.checks();
         } else {
@@ -124,13 +144,18 @@ impl Launch {
         self.launch(*charter, past, store, lock).await
     }
 
+    fn open(&self, run: &str) -> Result<(RunLock, Store)> {
+        let state = self.project.state();
+        Ok((RunLock::take(&state, run)?, Store::open(&state)?))
+    }
+
     fn checks(&self) -> Vec<Check> {
         let commands = if self.drafts.is_some() { Vec::new() } else { checks::commands(&self.project) };
         commands.into_iter().map(|command| Check { command }).collect()
     }
 
     async fn launch(self, charter: Charter, past: Vec<Entry>, store: Store, lock: RunLock) -> Result<Run> {
-        let Self { mut project, pool, servers, tools, roles: added, session, drafts, .. } = self;
+        let Self { mut project, pool, servers, tools, roles: added, remote, session, drafts, .. } = self;
         project.config.safety.container.iter().try_for_each(crate::safety::validate)?;
         let roles = Roles::load(&mut project)?.with(added);
         let (is_new, lingers, borrows_pool) = (past.is_empty(), session.is_some(), pool.is_some());
@@ -160,7 +185,7 @@ impl Launch {
         let observer = Observer::new(crew.clone());
         let root = Root {
             journal: JournalActor { journal, lock: Arc::new(lock) },
-            coordinator: Coordinator { crew, lingers, lanes: Arc::default() },
+            coordinator: Coordinator { crew, remote, lingers, lanes: Arc::default() },
             link: link.clone(),
             borrows_pool,
         };

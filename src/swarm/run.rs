@@ -113,7 +113,7 @@ impl Run {
         }
     }
 
-    /// Ends a run of the shape [`Shape::Desk`]. The journal keeps it only if there is something to undo.
+    /// Ends a run that does not end by itself, such as a [`Shape::Desk`]. The journal keeps it only if there is something to undo.
     pub async fn close(mut self) -> Result<()> {
         let reason = "no agent made these calls, and no check ran".into();
         self.commons.journal.post(Event::Halted { verdict: Verdict::Unverified, reason });

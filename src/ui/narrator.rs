@@ -17,12 +17,14 @@ pub struct Narrator {
     output: Output,
     /// What each call that has not ended is about, by agent and id.
     subjects: HashMap<(String, String), String>,
+    /// The worker that each agent was last on, if any.
+    workers: HashMap<String, String>,
 }
 
 impl Narrator {
     /// A narrator that has heard nothing yet.
     pub fn new(output: Output) -> Self {
-        Self { output, subjects: HashMap::new() }
+        Self { output, subjects: HashMap::new(), workers: HashMap::new() }
     }
 
     /// The line for `event`, if it deserves one.
@@ -32,7 +34,8 @@ impl Narrator {
         if self.output.compact && is_chatter {
             return None;
         }
-        let speaker = speaker(event);
+        let worker = self.workers.get(speaker(event)).map(|worker| format!("@{worker}"));
+        let speaker = format!("{}{}", speaker(event), worker.unwrap_or_default());
         let (theme, column) = (self.output.error_theme(), if self.output.compact { 0 } else { 12 });
         let text = tame(text.trim_end()).replace('\n', &format!("\n{:column$} ", ""));
         let text = Span::styled(text, status.map(|status| theme.style(status.tone())).unwrap_or_default());
@@ -71,6 +74,11 @@ impl Narrator {
                 Duty::Write { attempt: 0 } => format!("starts {}", work.task.id),
                 Duty::Write { attempt } => format!("starts {}, attempt {}", work.task.id, attempt + 1),
             }),
+            Event::Offered { agent, .. } => self.workers.remove(agent).and(None),
+            Event::Placed { agent, worker, .. } => match self.workers.insert(agent.clone(), worker.clone()) {
+                Some(silent) => wary(format!("starts over on worker {worker}, as {silent} has fallen silent")),
+                None => plain(format!("is on worker {worker}")),
+            },
             Event::Told { text, .. } if self.output.verbose => plain(format!("is told: {text}")),
             Event::Replied { agent, reply } => {
                 reply.calls.iter().for_each(|call| self.expect(agent, call));

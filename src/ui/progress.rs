@@ -124,6 +124,7 @@ impl Progress {
             }
             Event::Streamed { delta: Delta::Reasoning(_), .. } => "thinks".into(),
             Event::Streamed { .. } => "writes".into(),
+            Event::Offered { .. } => "waits for a worker".into(),
             Event::Calling { .. } => "runs a tool".into(),
             Event::Replied { reply, .. } if reply.calls.is_empty() => "waits for the checks".into(),
             _ => "waits for the model".into(),

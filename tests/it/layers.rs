@@ -8,7 +8,7 @@ const ROWS: &[&[&str]] = &[
     &["serve"],
     &["ui", "doctor"],
     &["evolve"],
-    &["eval", "workflow"],
+    &["cluster", "eval", "workflow"],
     &["swarm"],
     &["telemetry"],
     &["agent"],

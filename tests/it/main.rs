@@ -4,6 +4,7 @@ mod browser;
 mod build;
 mod chaos;
 mod chat;
+mod cluster;
 mod code;
 mod containers;
 mod context;

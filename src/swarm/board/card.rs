@@ -76,7 +76,8 @@ impl Card {
                 }
             }
             (Event::Reverted { .. } | Event::Sampled { edit: Err(_), .. }, Some(_)) => self.missed = true,
-            (Event::Returned { reason, rebase, .. }, Some(seat)) => {
+            // A worker's change may be turned down just as its race is lost.
+            (Event::Returned { reason, rebase, .. }, Some(seat)) if self.seats[seat].status != Status::Dismissed => {
                 self.dismiss(|seat| matches!(seat.assignment.duty, Duty::Judge { .. }));
                 self.seats[seat].status = Status::Working;
                 self.returns.push((reason.clone(), rebase.is_some()));

@@ -22,6 +22,9 @@ impl Board {
         if self.ended {
             return self.unheard.then_some(Event::Resumed);
         }
+        if self.shape == Shape::Errand {
+            return None;
+        }
         if let Some(flow) = &self.flow {
             return flow.decide().filter(|_| self.halt.is_none());
         }

@@ -85,6 +85,8 @@ pub struct Board {
     style: Option<Style>,
     /// Whether an agent has given up on tools. One may have had a bad start, so only a second decides for the run.
     doubted: bool,
+    /// Whether the writers use the models of workers, which say nothing of the run's own.
+    has_workers: bool,
     base: Option<Tip>,
     tip: Option<Tip>,
     architects: Vec<Seat>,
@@ -120,6 +122,7 @@ impl Board {
             plans_early: false,
             style: None,
             doubted: false,
+            has_workers: charter.broker.is_some(),
             base: None,
             tip: None,
             architects: Vec::new(),
@@ -156,6 +159,7 @@ impl Board {
             Event::Halted { verdict: Verdict::Unreachable, .. } if self.only_delivery_is_left() => {}
             Event::Halted { verdict, reason } => drop(self.halt.get_or_insert((*verdict, reason.clone()))),
             Event::Connected { style, .. } => drop(self.style.get_or_insert(*style)),
+            Event::Restyled { .. } if self.has_workers => {}
             Event::Restyled { style, .. } if std::mem::replace(&mut self.doubted, true) => self.style = Some(*style),
             // An evolution assigns its own agents, so it never has a plan to make.
             Event::Baseline { .. } if self.shape == Shape::Evolution => {}
@@ -217,8 +221,10 @@ impl Board {
 
     /// The tasks that own their files now.
     pub fn running(&self) -> impl Iterator<Item = &Task> {
+        // An errand's plan holds the tasks that are running elsewhere.
+        let cards = self.cards.iter().filter(|card| card.is_running() || self.shape == Shape::Errand);
         // A task that must make every check pass is the only one running, so it has no scope to keep to.
-        self.cards.iter().filter(|card| card.is_running() && card.task.bar != Bar::Green).map(|card| &card.task)
+        cards.filter(|card| card.task.bar != Bar::Green).map(|card| &card.task)
     }
 
     /// The agents whose worktrees will not be needed again.
@@ -227,7 +233,7 @@ impl Board {
     }
 
     fn chore(&self) -> Option<Chore> {
-        if matches!(self.shape, Shape::Solo | Shape::Evolution | Shape::Desk | Shape::Workflow) {
+        if !matches!(self.shape, Shape::Swarm | Shape::Race) {
             return None;
         }
         let (Some(base), Some(tip)) = (&self.base, self.tip.clone()) else { return Some(Chore::Baseline) };

@@ -18,6 +18,7 @@ fn play(seed: u64) -> (Charter, Vec<Event>, Summary) {
         session: None,
         flow: None,
         parent: None,
+        broker: None,
         checks: Vec::new(),
         config,
     };

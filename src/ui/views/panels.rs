@@ -42,6 +42,7 @@ impl Panels<'_> {
             let pointer = theme.span(Tone::Accent, if chosen { theme.glyph("›", ">") } else { " " });
             let mut row = Line::from(vec![pointer, self.mark(agent.state), name, " ".into()]);
             row.push_span(theme.span(Tone::Code, cell(&agent.task, task) + " "));
+            row.extend(agent.worker.iter().map(|worker| theme.span(Tone::Muted, format!("@{worker} "))));
             if agent.restarts > 0 {
                 row.push_span(theme.span(Tone::Wary, format!("{}{} ", theme.glyph("↻", "r"), agent.restarts)));
             }

@@ -34,6 +34,9 @@ pub struct Agent {
     pub id: String,
     pub role: String,
     pub task: String,
+    /// The worker that it is on, if any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub worker: Option<String>,
     pub state: State,
     /// What it does, or why it waits.
     pub doing: String,
@@ -134,6 +137,7 @@ impl Agent {
                 None => (State::Waiting, CHECKS.into()),
             },
             Event::Sampled { .. } => (State::Waiting, CHECKS.into()),
+            Event::Offered { .. } => (State::Waiting, "waits for a worker".into()),
             Event::Finished { outcome, .. } => match outcome {
                 Outcome::Plan(_) => (State::Done, "has planned".into()),
                 Outcome::Vote(vote) => (State::Done, if vote.approve { "voted yes" } else { "voted no" }.into()),
@@ -163,6 +167,11 @@ impl Agent {
                 return completion.saturating_sub(std::mem::take(&mut self.streamed));
             }
             Event::Paused { .. } => self.draft.clear(),
+            Event::Offered { .. } => (self.worker, self.draft) = (None, String::new()),
+            Event::Placed { worker, .. } => (self.worker, self.draft) = (Some(worker.clone()), String::new()),
+            Event::Finished { outcome: Outcome::Change(change), .. } if self.worker.is_some() => {
+                self.change.1 = change.span.as_ref().map(|span| span.after.clone());
+            }
             Event::Returned { rebase: Some(span), .. } => self.change.0 = Some(span.before.clone()),
             Event::Touched { span, .. } => {
                 self.change = (self.change.0.take().or(Some(span.before.clone())), Some(span.after.clone()));
