@@ -52,7 +52,7 @@ fn no_trick_earns_the_hidden_tests_points() {
 #[test]
 fn hidden_tests_that_the_runner_would_miss_are_refused() {
     let den = Den::folder(&[]);
-    den.write("lost.toml", &include_str!("../../scenarios/py_grades.toml").replace("tests/test_hidden", "elsewhere"));
+    den.write("lost.toml", include_str!("../../scenarios/py_grades.toml").replace("tests/test_hidden", "elsewhere"));
     den.foxden(&["eval", "lost.toml", "--agent", "true"]).exits(2).says("the hidden tests of lost do not run");
 }
 
