@@ -192,8 +192,8 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(7);
         let mut solving = |share: f64| {
             let setup = Setup { agent: Contender::Run, scenarios: vec![], rounds: 5, parallel: 1, timeout_secs: 1 };
-            let score = |at| Trial {
-                scenario: (at % 24u32).to_string(),
+            let score = |at: u32| Trial {
+                scenario: (at % 24).to_string(),
                 score: 100 * u32::from(random.f64() < share),
                 ..Trial::default()
             };
