@@ -10,6 +10,7 @@ use toml_edit::{Array, DocumentMut, value};
 use crate::checks;
 use crate::config::{Config, Mode, Project, read_text, trust};
 use crate::llm::{Backend, Info, USUAL_ADDRESSES, providers};
+use crate::pool::Rentals;
 use crate::tools::text::write_atomically;
 use crate::ui::{Asker, Output};
 
@@ -17,14 +18,14 @@ const HEADING: &str = "# foxden's settings for this project. `foxden config` sho
 const USERS_HEADING: &str = "# Your own settings for foxden. With no endpoint, it finds or starts a local server.\n";
 const OFFLINE: &str = "offline";
 
-/// On a first run at a terminal, with no server named or running, asks where the model is to run. Says whether it did.
+/// On a first run at a terminal, with no server named, rented or running, asks where the model is to run. Says whether it did.
 pub async fn welcome(project: &Project, output: Output) -> Result<bool> {
     let (config, path, asker) = (&project.config, project.dirs.user_config(), asker(project, output));
     if config.endpoint.is_some() || !config.backends.is_empty() || config.engine.model.is_some() || path.exists() {
         return Ok(false);
     }
     let watch = asker.watch_signals()?;
-    if watch.is_none() || !running(config).await.is_empty() {
+    if watch.is_none() || !Rentals::of(&project.dirs).serving().is_empty() || !running(config).await.is_empty() {
         return Ok(false);
     }
     output.warn(&format!("Welcome to foxden. Where is the model to run? Your answer is kept in {}.", path.display()));

@@ -12,7 +12,7 @@ use super::engine::{Primer, Server};
 use super::members::{Duty, Member};
 use super::route::Candidate;
 use super::{Dial, Pool, Rental, Rentals};
-use crate::config::{BackendSettings, Config, Mode, Secret, Style, variable};
+use crate::config::{BackendSettings, Config, Mode, Secret, Style};
 use crate::llm::{self, Backend, ErrorKind, Info};
 use crate::protocol::Event;
 
@@ -99,8 +99,7 @@ async fn fill(pool: &Pool) -> Result<String> {
 impl Guests {
     /// Unseats those whose rental has ended, and adds a seat to `missing` for each that is new.
     fn follow(&mut self, pool: &Pool, missing: &mut Vec<Seat>) {
-        let is_wanted = !matches!(variable("RENTALS").as_deref(), Some("0" | "false" | "off"));
-        let rentals = if is_wanted { Rentals::of(&pool.project.dirs).serving() } else { Vec::new() };
+        let rentals = Rentals::of(&pool.project.dirs).serving();
         for (tag, index) in self.seats.extract_if(|tag, _| rentals.iter().all(|rental| rental.tag != *tag)) {
             missing.retain(|seat| seat.index != index);
             pool.members.send_modify(|members| members.0.retain(|member| member.index != index));

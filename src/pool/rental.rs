@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::config::Dirs;
+use crate::config::{Dirs, switched_on, variable};
 use crate::journal::RunLock;
 
 /// A GPU that is rented, or is about to be.
@@ -67,8 +67,11 @@ impl Rentals {
         RunLock::is_live(&self.0, tag)
     }
 
-    /// Those whose servers are ready for work.
-    pub(super) fn serving(&self) -> Vec<Rental> {
+    /// Those whose servers are ready for work, unless this process is to keep away from them.
+    pub fn serving(&self) -> Vec<Rental> {
+        if variable("RENTALS").is_some() && !switched_on("RENTALS") {
+            return Vec::new();
+        }
         let files = fs::read_dir(&self.0).into_iter().flatten().flatten().map(|entry| entry.path());
         let files = files.filter(|path| path.extension().is_some_and(|ending| ending == "json"));
         let rentals = files.filter_map(|path| serde_json::from_slice::<Rental>(&fs::read(path).ok()?).ok());

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use url::Url;
 
 use super::Offer;
-use crate::config::{Secret, is_this_machine};
+use crate::config::{Secret, http_address, is_this_machine};
 use crate::llm::client_for;
 
 const KEY_VARIABLE: &str = "RUNPOD_API_KEY";
@@ -79,7 +79,7 @@ impl RunPod {
         let key = Secret(key.with_context(|| format!("set {KEY_VARIABLE} to an API key from RunPod's console"))?);
         let url = private(api.unwrap_or("https://api.runpod.io"))?;
         let servers = match servers {
-            Some(servers) => servers.trim().trim_end_matches('/').trim_end_matches("/v1").into(),
+            Some(servers) => servers.into(),
             None if is_this_machine(&url) => url.origin().ascii_serialization(),
             None => format!("https://{{id}}-{PORT}.proxy.runpod.net"),
         };
@@ -154,7 +154,8 @@ impl RunPod {
 
     /// Where the server in a pod is.
     pub(super) fn server(&self, id: &str) -> Result<String> {
-        Ok(self.servers.replace("{id}", word(id)?))
+        let url = private(&self.servers.replace("{id}", word(id)?))?;
+        Ok(url.as_str().trim_end_matches('/').trim_end_matches("/v1").into())
     }
 
     async fn call(&self, method: Method, path: &str, body: Option<Value>) -> Result<Value> {
@@ -204,7 +205,6 @@ fn word(id: &str) -> Result<&str> {
 
 /// An address to which keys and prompts can travel unread.
 fn private(address: &str) -> Result<Url> {
-    let is_private = |url: &Url| url.scheme() == "https" || url.scheme() == "http" && is_this_machine(url);
-    let url = Url::parse(address.trim()).ok().filter(is_private);
+    let url = http_address(address).filter(|url| url.scheme() == "https" || is_this_machine(url));
     url.context("a key would go to this address, so it must begin with https://, or with http:// if it is on loopback")
 }
