@@ -18,6 +18,7 @@ impl Loopback {
     }
 
     /// A socket on it that can connect to or listen at `address`, unless it is the machine's own.
+    #[cfg_attr(not(target_os = "linux"), expect(unused_variables, reason = "only Linux has a private loopback"))]
     pub fn socket(&self, address: SocketAddr) -> Option<io::Result<TcpSocket>> {
         use rustix::net::AddressFamily;
         let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
