@@ -9,7 +9,7 @@ use toml_edit::{Array, DocumentMut, value};
 
 use crate::checks;
 use crate::config::{Config, Mode, Project, read_text, trust};
-use crate::llm::{Backend, Info, USUAL_ADDRESSES, providers};
+use crate::llm::{Backend, Info, providers};
 use crate::pool::Rentals;
 use crate::tools::text::write_atomically;
 use crate::ui::{Asker, Output};
@@ -153,8 +153,7 @@ fn choose_endpoint(asker: Asker, found: &[Info]) -> Result<String> {
 }
 
 async fn running(config: &Config) -> Vec<Info> {
-    let usual = || USUAL_ADDRESSES.iter().map(ToString::to_string).collect();
-    let addresses: Vec<String> = config.engine.discover.clone().unwrap_or_else(usual);
+    let addresses = Backend::addresses(config);
     let found = join_all(addresses.chunks(1).map(|address| Backend::find(address, config))).await;
     found.iter().flatten().map(Backend::info).collect()
 }

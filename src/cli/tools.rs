@@ -2,10 +2,9 @@
 
 use anyhow::{Context, Result, bail};
 use serde_json::json;
-use tokio::sync::mpsc;
 
 use crate::config::Project;
-use crate::protocol::{Command, Event, Shape, ToolCall, ToolResult, Verdict};
+use crate::protocol::{Event, Shape, ToolCall, ToolResult, Verdict};
 use crate::swarm::{Launch, Run};
 use crate::tools::mcp::Servers;
 use crate::tools::{Registered, Registry, reference};
@@ -81,24 +80,17 @@ async fn by_hand(launch: Launch, tool: &Registered, words: &[&str], output: Outp
 async fn attend(run: &mut Run, call: ToolCall, output: Output) -> Result<Option<ToolResult>> {
     let desk = run.desk("user").by_hand();
     let (mut called, mut interrupted) = (std::pin::pin!(desk.call(call)), std::pin::pin!(tokio::signal::ctrl_c()));
-    let (mut progress, (answers, mut answered), mut asked) = (Progress::new(output), mpsc::unbounded_channel(), 0);
+    let mut progress = Progress::new(output);
     loop {
         tokio::select! {
             result = &mut called => return result.map(Some),
             _ = &mut interrupted => return Ok(None),
             entry = run.next() => match &entry.context("the run ended before the call did")?.event {
-                Event::Asked { id, question } => {
-                    asked = *id;
-                    let answers = answers.clone();
-                    progress.ask(question, move |answer| drop(answers.send(answer)));
-                }
+                Event::Asked { id, question } => progress.ask(*id, question),
                 Event::Note { text } => output.warn(text),
                 _ => {}
             },
-            Some(answer) = answered.recv() => {
-                progress.answered();
-                run.send(Command::Answer(asked, answer));
-            }
+            Some(answer) = progress.answer() => run.send(answer),
         }
     }
 }

@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use tokio::sync::mpsc;
 
 use super::args::Args;
 use crate::cluster::{Access, Dispatcher};
@@ -141,26 +140,18 @@ pub async fn attend(mut run: Run, shown: bool, output: Output) -> Result<u8> {
     }
     let mut signals = Signals::catch()?;
     let (mut progress, mut stopping, mut code) = (Progress::new(output), false, Verdict::Aborted.exit_code());
-    let ((answers, mut answered), mut asked) = (mpsc::unbounded_channel(), 0);
     loop {
         tokio::select! {
             entry = run.next() => {
                 let Some(entry) = entry else { return Ok(code) };
                 progress.show(&entry);
                 match &entry.event {
-                    Event::Asked { id, question } => {
-                        asked = *id;
-                        let answers = answers.clone();
-                        progress.ask(question, move |answer| drop(answers.send(answer)));
-                    }
+                    Event::Asked { id, question } => progress.ask(*id, question),
                     Event::Ended(summary) => code = summary.verdict.exit_code(),
                     _ => {}
                 }
             }
-            Some(answer) = answered.recv() => {
-                progress.answered();
-                run.send(Command::Answer(asked, answer));
-            }
+            Some(answer) = progress.answer() => run.send(answer),
             () = signals.next() => {
                 // A second signal does not wait for the run to tidy up. The journal has all that `resume` needs.
                 if std::mem::replace(&mut stopping, true) {

@@ -19,8 +19,8 @@ use crate::config::{Config, Secret};
 
 /// Where llama.cpp (on its old and new port; also mlx-lm), vLLM, SGLang, LM Studio and Ollama listen by default.
 /// Ollama is last, since it is often running without being meant.
-pub const USUAL_ADDRESSES: &[&str] =
-    &["127.0.0.1:8080", "127.0.0.1:9931", "127.0.0.1:8000", "127.0.0.1:30000", "127.0.0.1:1234", "127.0.0.1:11434"];
+const USUAL_ADDRESSES: [&str; 6] =
+    ["127.0.0.1:8080", "127.0.0.1:9931", "127.0.0.1:8000", "127.0.0.1:30000", "127.0.0.1:1234", "127.0.0.1:11434"];
 
 /// How long a configured server may take over a probe.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -35,6 +35,11 @@ impl Backend {
     /// Identifies the server at a URL, a `host:port` or a provider's name, and waits if it is loading its model.
     pub async fn connect(endpoint: &str, config: &Config) -> Result<Backend, Error> {
         Survey::new(endpoint, config.api_key.as_ref(), PATIENCE)?.run(config, true).await
+    }
+
+    /// Where to look for a server when none is named.
+    pub fn addresses(config: &Config) -> Vec<String> {
+        config.engine.discover.clone().unwrap_or_else(|| USUAL_ADDRESSES.map(String::from).into())
     }
 
     /// The first of `addresses` where a server lists a model.

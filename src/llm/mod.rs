@@ -21,7 +21,6 @@ mod text;
 mod wire;
 
 pub use backend::Backend;
-pub use discover::USUAL_ADDRESSES;
 pub use endpoint::{client_for, http_client, providers};
 pub use error::{Error, ErrorKind};
 pub use learnt::Info;

@@ -187,8 +187,7 @@ async fn connect(pool: &Pool, config: &Config, may_start: bool) -> Result<Option
     if let Some(endpoint) = &config.endpoint {
         return Ok(Some((Backend::connect(endpoint, config).await?, None)));
     }
-    let usual = || llm::USUAL_ADDRESSES.iter().map(ToString::to_string).collect();
-    if let Some(backend) = Backend::find(&config.engine.discover.clone().unwrap_or_else(usual), config).await {
+    if let Some(backend) = Backend::find(&Backend::addresses(config), config).await {
         return Ok(Some((backend, None)));
     }
     if !may_start {

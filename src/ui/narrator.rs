@@ -193,7 +193,8 @@ fn tally(report: &Report) -> String {
         _ if report.0.is_empty() => "there are no checks".into(),
         (None, _) if !report.proves() => "the checks ran no tests".into(),
         (None, _) => "the checks pass".into(),
-        (Some(result), 0) => format!("`{}` fails", result.command),
+        // A suite that does not load counts as a failure, but not as a test.
+        (Some(result), failed) if failed == 0 || failed > tests as usize => format!("`{}` fails", result.command),
         (Some(_), failed) => format!("failing tests: {failed} of {tests}"),
     }
 }

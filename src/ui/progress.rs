@@ -5,11 +5,11 @@ use std::io::{IsTerminal, Write, stderr, stdin};
 use std::time::Duration;
 
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 
 use super::{Narrator, Output, Prompt, Tone, headline, tame};
 use crate::protocol::flow::is_within;
-use crate::protocol::{Answer, Delta, Entry, Event, Question, Roster};
+use crate::protocol::{Answer, Command, Delta, Entry, Event, Question, Roster};
 
 /// The display of a live run.
 pub struct Progress {
@@ -21,7 +21,8 @@ pub struct Progress {
     /// Lines that wait while the user is being asked something.
     held: Option<Vec<String>>,
     /// The question that was shown last, which the next typed line answers.
-    open: watch::Sender<Option<Prompt>>,
+    open: watch::Sender<Option<(u64, Prompt)>>,
+    answers: (mpsc::UnboundedSender<Command>, mpsc::UnboundedReceiver<Command>),
 }
 
 impl Progress {
@@ -35,6 +36,7 @@ impl Progress {
             roster: Roster::default(),
             held: None,
             open: watch::Sender::new(None),
+            answers: mpsc::unbounded_channel(),
         }
     }
 
@@ -48,7 +50,7 @@ impl Progress {
         }
         match &entry.event {
             Event::Ended(summary) => {
-                self.answered();
+                self.go_on();
                 self.bars.drain().for_each(|(_, bar)| bar.finish_and_clear());
                 let _ = self.output.summary(summary);
             }
@@ -65,10 +67,12 @@ impl Progress {
         }
     }
 
-    /// Asks the user on a thread of its own, and passes the answer to `reply`. Then call [`Self::answered`].
-    pub fn ask(&mut self, question: &Question, reply: impl FnOnce(Answer) + Send + 'static) {
+    /// Asks the user on a thread of its own. [`Self::answer`] gives what they say.
+    pub fn ask(&mut self, id: u64, question: &Question) {
+        let answers = self.answers.0.clone();
+        let reply = move |id, answer| drop(answers.send(Command::Answer(id, answer)));
         if !stdin().is_terminal() || !stderr().is_terminal() {
-            return reply(Answer::Nobody);
+            return reply(id, Answer::Nobody);
         }
         let _ = self.area.clear();
         self.area.set_draw_target(ProgressDrawTarget::hidden());
@@ -76,7 +80,7 @@ impl Progress {
         self.held.get_or_insert_default();
         let prompt = Prompt::new(question.clone());
         prompt.print(self.output);
-        self.open.send_replace(Some(prompt));
+        self.open.send_replace(Some((id, prompt)));
         // The asker of the last question has died. The thread that waits for its answer takes this one.
         if reading {
             return;
@@ -84,12 +88,19 @@ impl Progress {
         let open = self.open.clone();
         std::thread::spawn(move || {
             let line = stdin().lines().next().and_then(Result::ok);
-            reply(line.zip(open.borrow().as_ref()).map_or(Answer::Nobody, |(line, prompt)| prompt.line(&line)));
+            if let Some((id, prompt)) = &*open.borrow() {
+                reply(*id, line.map_or(Answer::Nobody, |line| prompt.line(&line)));
+            }
         });
     }
 
+    /// Waits for the answer to a question, for the run to be sent.
+    pub async fn answer(&mut self) -> Option<Command> {
+        self.answers.1.recv().await.inspect(|_| self.go_on())
+    }
+
     /// Takes up the display again after a question.
-    pub fn answered(&mut self) {
+    fn go_on(&mut self) {
         if let Some(held) = self.held.take() {
             self.area.set_draw_target(ProgressDrawTarget::stderr());
             held.into_iter().for_each(|line| self.print(line));
