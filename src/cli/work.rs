@@ -113,6 +113,7 @@ pub async fn resume(mut project: Project, id: Option<&str>, access: Access, tui:
     let record = Store::open(&project.state())?.find(id)?;
     // What failed a workflow's step is often outside it, and may have been put right since.
     let may_retake = |verdict| verdict == Verdict::Failed && record.charter.shape == Shape::Workflow;
+    let has_writers = record.summary.as_ref().is_none_or(|summary| !summary.has_landed_all());
     if let Some(summary) = record.summary.filter(|summary| !summary.verdict.resumable() && !may_retake(summary.verdict))
     {
         output.warn(&format!("Run {} has already ended; there is nothing to resume.", summary.run));
@@ -120,7 +121,12 @@ pub async fn resume(mut project: Project, id: Option<&str>, access: Access, tui:
         let _ = output.summary(&summary);
         return Ok(summary.verdict.exit_code());
     }
-    let access = record.charter.broker.clone().map(|url| Access { url: access.url.or(Some(url)), ..access });
+    let access = record
+        .charter
+        .broker
+        .clone()
+        .filter(|_| has_writers)
+        .map(|url| Access { url: access.url.or(Some(url)), ..access });
     let (remote, shown) = (remote(access, &mut project).await?, tui && views::fits(output));
     let mut launch = Launch::new(project);
     (launch.reviews_plans, launch.remote) = (shown, remote);

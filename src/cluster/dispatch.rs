@@ -5,24 +5,26 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use tokio::sync::{Mutex, Notify, oneshot};
 use tokio::time::timeout;
 
 use super::broker::Broker;
 use super::post::{Log, Post};
-use super::roll;
+use super::roll::{self, remark};
 use super::story::Story;
 use super::wire::{Order, Word, fresh, is_step_of, plain};
 use crate::agent::{Crew, report_on, vet};
 use crate::config::{Config, Safety, SwarmSettings};
-use crate::protocol::{Assignment, Charter, Event, Halt, Outcome, Rev, Verdict, clip};
+use crate::protocol::{Assignment, Charter, Event, Halt, Outcome, Rev, Verdict};
+use crate::safety::each_string;
 use crate::supervise::blocking;
 use crate::swarm::Remote;
 use crate::tools::Commons;
 
 /// How long a log goes unread when nothing says that it has grown.
 const POLL: Duration = Duration::from_secs(1);
-const MAX_REMARK: usize = 2_000;
 
 /// Sends a run's writers to workers. Put it in [`Launch::remote`](crate::swarm::Launch::remote).
 pub struct Dispatcher {
@@ -68,7 +70,9 @@ impl Dispatcher {
                     return Ok(());
                 }
                 Err(Ok(halt)) => return Err(halt.into()),
-                Err(Err(why)) => turn.remark(&format!("{} is offered again: {why:#}", turn.assignment.task.id)).await,
+                Err(Err(why)) => {
+                    remark(turn.commons, &format!("{} is offered again: {why:#}", turn.assignment.task.id)).await
+                }
             }
         }
     }
@@ -84,7 +88,7 @@ impl Remote for Dispatcher {
             if let Some(warning) = self.broker.exposure() {
                 commons.journal.note(warning).await;
             }
-            if let Err(error) = roll::call(&self.post(commons), &self.news, &commons.journal).await {
+            if let Err(error) = roll::call(&self.post(commons), &self.news, commons).await {
                 let reason = format!("cannot call for workers: {error}");
                 commons.journal.record(Event::Halted { verdict: Verdict::Aborted, reason }).await;
             }
@@ -168,11 +172,13 @@ impl Turn<'_> {
                     journal.record(Event::Placed { agent, worker, claim: log.position }).await;
                 }
                 Some(Word::Event(event)) if known > 0 => known -= usize::from(is_step_of(&agent, &event)),
-                Some(Word::Event(event)) => self.admit(&worker, *event).await,
+                Some(Word::Event(event)) => self.admit(&worker, self.masked(&*event)?).await,
                 Some(Word::Done(bundle)) => {
                     return self.receive(&bundle).await.with_context(|| format!("refused the result of {worker}"));
                 }
-                Some(Word::Stopped(stop)) => return Ok(Event::Finished { agent, outcome: Outcome::Stopped(stop) }),
+                Some(Word::Stopped(stop)) => {
+                    return Ok(Event::Finished { agent, outcome: Outcome::Stopped(self.masked(&stop)?) });
+                }
                 Some(Word::HandedBack(why)) => bail!("worker {worker} handed it back: {why}"),
                 Some(Word::Withdrawn | Word::Stored(_)) => bail!("its order was withdrawn"),
                 None => {
@@ -198,7 +204,7 @@ impl Turn<'_> {
     async fn admit(&self, worker: &str, event: Event) {
         let (Commons { journal, scopes, .. }, Assignment { agent, task, .. }) = (self.commons, &self.assignment);
         let stands = match &event {
-            Event::Note { text } => return self.remark(&format!("worker {worker}: {text}")).await,
+            Event::Note { text } => return remark(self.commons, &format!("worker {worker}: {text}")).await,
             Event::Widened { task: claimant, path } => *claimant == task.id && scopes.claim(claimant, path) == Ok(true),
             event => is_step_of(agent, event),
         };
@@ -207,16 +213,19 @@ impl Turn<'_> {
         }
     }
 
+    /// A worker's report without the secrets that only this machine knows, such as those in `.env`.
+    fn masked<T: Serialize + DeserializeOwned>(&self, report: &T) -> Result<T> {
+        let mut report = serde_json::to_value(report)?;
+        each_string(&mut report, &|text| self.commons.masker.mask(text).into());
+        Ok(serde_json::from_value(report)?)
+    }
+
     async fn receive(&self, bundle: &str) -> Result<Event> {
         let (bundle, story) = (self.post.get(bundle).await?, &self.story);
         blocking(|| {
             let rev = self.commons.workspace.unbundle(&bundle, Some(&story.span.before))?;
             vet(self.crew, &self.assignment, &story.whole(), rev)
         })
-    }
-
-    async fn remark(&self, text: &str) {
-        self.commons.journal.note(clip(&self.commons.masker.mask(text), MAX_REMARK)).await;
     }
 }
 

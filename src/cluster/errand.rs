@@ -1,7 +1,6 @@
 //! One order on a worker: claims it, takes the agent's turn in a run of its own, and reports to the order's log.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -13,11 +12,12 @@ use tokio_util::task::AbortOnDropHandle;
 use super::post::{Delivery, Log, Post};
 use super::wire::{Order, Word, fresh, is_step_of};
 use super::worker::{Scratch, Worker};
-use crate::agent::Role;
+use crate::agent::{Role, checks_for, report_on};
 use crate::config::{AgentSettings, Config};
-use crate::protocol::{Answer, Assignment, Command, Entry, Event, Outcome, Rev, Span, Stop};
+use crate::protocol::{Answer, Assignment, Command, Entry, Event, Outcome, Report, Rev, Span, Stop};
 use crate::supervise::blocking;
 use crate::swarm::{Launch, Run, history};
+use crate::tools::Commons;
 use crate::workspace::Workspace;
 
 /// The heartbeats within one redelivery time.
@@ -57,6 +57,7 @@ impl Errand {
         let (mut errand, mut run) = (Self { worker, scratch, log }, None);
         match errand.conclude(&mut run).await {
             Ok(()) => drop(message.ack().await),
+            Err(error) if errand.check_claim().await.is_ok() => errand.fail("cannot report on", &error),
             Err(_) => errand.worker.say(format!("dropped a task of run {}: {OVERTAKEN}", post.run)),
         }
         drop(heart);
@@ -77,12 +78,17 @@ impl Errand {
             Ok(ending) => ending,
             Err(error) => {
                 self.check_claim().await?;
-                self.worker.unwell.store(true, Relaxed);
-                self.worker.say(format!("hands a task of run {} back: {error:#}", self.log.post.run));
+                self.fail("hands back", &error);
                 Word::HandedBack(format!("{error:#}"))
             }
         };
         self.log.append(&ending).await
+    }
+
+    fn fail(&self, how: &str, error: &anyhow::Error) {
+        let (run, hopeless) = (&self.log.post.run, self.scratch.mismatch.get().is_some_and(|found| !found.is_empty()));
+        self.worker.say(format!("{how} a task of run {run}: {error:#}"));
+        self.worker.strike(run, format!("{error:#}"), hopeless);
     }
 
     async fn work(&mut self, slot: &mut Option<Run>) -> Result<Word> {
@@ -90,7 +96,7 @@ impl Errand {
         let begun = worker.stopping.run_until_cancelled(begin(&worker, &self.scratch, &self.log)).await;
         let Begun { run, agent, sent, base } = begun.context(STOPPING)??;
         let workspace = run.commons().workspace.clone();
-        match self.attend(slot.insert(run), &agent).await? {
+        match self.attend(slot.insert(run), &agent, &base).await? {
             Outcome::Change(change) => {
                 let after = change.span.map_or_else(|| base.clone(), |span| span.after);
                 // The files that were withheld from the agent must not look deleted.
@@ -108,7 +114,7 @@ impl Errand {
     }
 
     /// Passes on the events of `run` until the turn of `agent` ends.
-    async fn attend(&mut self, run: &mut Run, agent: &str) -> Result<Outcome> {
+    async fn attend(&mut self, run: &mut Run, agent: &str, base: &Rev) -> Result<Outcome> {
         let (mut said, mut steered, mut glances) = (self.log.listen("said").await?, 0, interval(GLANCE));
         glances.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
@@ -130,6 +136,10 @@ impl Errand {
                 }
                 () = self.worker.stopping.cancelled() => bail!(STOPPING),
             };
+            if let Event::Checked { report, .. } = &entry.event {
+                let vouched = self.vouch_for(report, run.commons(), base);
+                self.worker.stopping.run_until_cancelled(vouched).await.context(STOPPING)??;
+            }
             match &entry.event {
                 Event::Finished { outcome, .. } => return Ok(outcome.clone()),
                 Event::Ended(summary) => bail!("{}", summary.reason),
@@ -142,6 +152,22 @@ impl Errand {
                 _ => {}
             }
         }
+    }
+
+    /// Fails if this machine, rather than the agent, is why `report` is worse than the coordinator's on `base`.
+    async fn vouch_for(&self, report: &Report, commons: &Commons, base: &Rev) -> Result<()> {
+        let known = report_on(commons, base).unwrap_or_default();
+        if report.regressions(&known).is_empty() {
+            return Ok(());
+        }
+        let compare = || async {
+            let own = commons.check(&commons.worktree("baseline", base).await?, &checks_for(commons, [])).await?;
+            let found = own.regressions(&known);
+            anyhow::Ok(if found.is_empty() { found } else { [found, vec![own.explain()]].concat() })
+        };
+        let mismatch = self.scratch.mismatch.get_or_try_init(compare).await?;
+        ensure!(mismatch.is_empty(), "this machine lacks something that the checks need. {}", mismatch.join(" "));
+        Ok(())
     }
 
     async fn check_claim(&self) -> Result<()> {
@@ -159,7 +185,8 @@ async fn begin(worker: &Worker, scratch: &Scratch, log: &Log) -> Result<Begun> {
     adopt(&mut project.config, &order.charter.config);
     let workspace = history::workspace(&project, "bundles")?;
     fetch(&log.post, scratch, &workspace, &order).await?;
-    let (base, work) = blocking(|| anyhow::Ok((workspace.shareable(&order.base)?, workspace.shareable(&order.work)?)))?;
+    let admitted = |rev| blocking(|| workspace.shareable(rev));
+    let (origin, base, work) = (admitted(&order.origin)?, admitted(&order.base)?, admitted(&order.work)?);
 
     // A later turn begins with the return of the change, which is made to bring the agent's files with it.
     let mut history = order.history;
@@ -176,6 +203,8 @@ async fn begin(worker: &Worker, scratch: &Scratch, log: &Log) -> Result<Begun> {
     let mut launch = Launch::new(project);
     (launch.pool, launch.roles) = (Some(worker.pool.clone()), vec![(order.assignment.role.clone(), role)]);
     let opening = [
+        // The first baseline is the user's own tree: only its manifests may be fetched unasked.
+        Event::Baseline { rev: origin, report: Report::default() },
         Event::Baseline { rev: base.clone(), report: order.report },
         Event::Planned { tasks: order.planned },
         Event::Planned { tasks: running },

@@ -11,8 +11,10 @@ use tokio::time::{Instant, MissedTickBehavior, interval};
 
 use super::post::Post;
 use super::wire::{CALLS, Hello, VERSION};
-use crate::journal::Journal;
+use crate::protocol::clip;
+use crate::tools::Commons;
 
+const MAX_REMARK: usize = 2_000;
 const ROUND: Duration = Duration::from_secs(1);
 /// After this long without an answer, there are taken to be no workers.
 const SILENCE: Duration = Duration::from_millis(2500);
@@ -25,7 +27,7 @@ enum Attendance {
 }
 
 /// Calls for workers every second and whenever there is `news`, and notes who answers.
-pub async fn call(Post { broker, run }: &Post, news: &Notify, journal: &Journal) -> Result<()> {
+pub async fn call(Post { broker, run }: &Post, news: &Notify, commons: &Commons) -> Result<()> {
     let (client, address) = (&broker.client, &broker.address);
     let (inbox, mut rounds) = (client.new_inbox(), interval(ROUND));
     rounds.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -35,15 +37,17 @@ pub async fn call(Post { broker, run }: &Post, news: &Notify, journal: &Journal)
         tokio::select! {
             biased;
             Some(answer) = answers.next() => {
-                let Some(Hello { name, version }) = Hello::decode(&answer.payload) else { continue };
-                let text = if version == VERSION {
+                let Some(Hello { name, version, refusal }) = Hello::decode(&answer.payload) else { continue };
+                let text = if version != VERSION {
+                    format!("refused the worker {name}: it is foxden {version}, and this run needs {VERSION}")
+                } else if let Some(why) = refusal {
+                    format!("worker {name} takes no more of this run: {why}")
+                } else {
                     heard = Instant::now();
                     format!("worker {name} is here")
-                } else {
-                    format!("refused the worker {name}: it is foxden {version}, and this run needs {VERSION}")
                 };
                 if known.insert(text.clone()) {
-                    journal.note(text).await;
+                    remark(commons, &text).await;
                 }
                 continue;
             }
@@ -51,7 +55,7 @@ pub async fn call(Post { broker, run }: &Post, news: &Notify, journal: &Journal)
             () = news.notified() => {}
         }
         let now = if client.connection_state() == State::Connected {
-            client.publish_with_reply(CALLS, inbox.clone(), Hello::encode(run).into()).await?;
+            client.publish_with_reply(CALLS, inbox.clone(), Hello::encode(run, None).into()).await?;
             if heard.elapsed() < SILENCE { Attendance::Some } else { Attendance::None }
         } else {
             // The workers need a moment to come back too.
@@ -62,12 +66,17 @@ pub async fn call(Post { broker, run }: &Post, news: &Notify, journal: &Journal)
             (before, now) if before == now => continue,
             (_, Attendance::NoBroker) => format!("lost the NATS server at {address}; waiting for it"),
             (_, Attendance::None) => {
-                known.clear();
+                known.retain(|text| !text.ends_with(" is here"));
                 format!("no workers are there; waiting for one. `foxden worker --nats {address}` starts one")
             }
             (Attendance::NoBroker, Attendance::Some) => "the NATS server is back".into(),
             (_, Attendance::Some) => continue,
         };
-        journal.note(text).await;
+        commons.journal.note(text).await;
     }
+}
+
+/// Notes something that holds a worker's words.
+pub async fn remark(commons: &Commons, text: &str) {
+    commons.journal.note(clip(&commons.masker.mask(text), MAX_REMARK)).await;
 }

@@ -15,6 +15,9 @@ pub struct Hello {
     /// The run's id, or the worker's name.
     pub name: String,
     pub version: String,
+    /// Why this worker takes no more of the calling run's orders.
+    #[serde(default)]
+    pub refusal: Option<String>,
 }
 
 /// One turn of one agent.
@@ -65,13 +68,13 @@ pub enum Word {
 
 impl Hello {
     /// This program's, under `name`.
-    pub fn encode(name: &str) -> String {
-        serde_json::json!({"name": name, "version": VERSION}).to_string()
+    pub fn encode(name: &str, refusal: Option<String>) -> String {
+        serde_json::json!({"name": name, "version": VERSION, "refusal": refusal}).to_string()
     }
 
     pub fn decode(bytes: &[u8]) -> Option<Self> {
-        let Self { name, version } = serde_json::from_slice(bytes).ok()?;
-        Some(Self { name: plain(&name), version: plain(&version) })
+        let Self { name, version, refusal } = serde_json::from_slice(bytes).ok()?;
+        Some(Self { name: plain(&name), version: plain(&version), refusal })
     }
 }
 

@@ -8,8 +8,10 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use async_nats::connection::State;
+use dashmap::DashMap;
 use futures_util::StreamExt;
-use tokio::sync::{Mutex, mpsc, watch};
+use tokio::sync::{Mutex, OnceCell, mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
@@ -29,6 +31,8 @@ const SILENCE: Duration = Duration::from_secs(20);
 const REST: Duration = Duration::from_secs(3);
 /// How long a worker holds back for each turn that it has, so that idler ones pull first.
 const COURTESY: Duration = Duration::from_millis(25);
+/// The orders of one run that a worker may fail at, though its model answers, before it leaves the run to others.
+const STRIKES: u32 = 3;
 
 /// When each run last called.
 type Callers = HashMap<String, Instant>;
@@ -38,8 +42,12 @@ pub struct Worker {
     pub(super) name: String,
     pub(super) pool: Pool,
     pub(super) stopping: CancellationToken,
-    /// Set from when it hands an order back until it has rested and its model answers.
-    pub(super) unwell: AtomicBool,
+    /// Set from when it fails at an order until it has rested.
+    resting: AtomicBool,
+    /// Set while its model does not answer.
+    unwell: AtomicBool,
+    /// How often it has failed at each run, and why it last did.
+    strikes: DashMap<String, (u32, String)>,
     pub(super) front_end: mpsc::UnboundedSender<Arc<Entry>>,
     project: Project,
     broker: Broker,
@@ -51,6 +59,8 @@ pub(super) struct Scratch {
     pub project: Project,
     /// Held while bundles are fetched, so that each is fetched once.
     pub fetching: Mutex<()>,
+    /// What the checks show here, on files that no agent has touched, unlike on the coordinator.
+    pub mismatch: OnceCell<Vec<String>>,
     /// Tells other workers on the machine that the folder is in use.
     _lock: File,
 }
@@ -76,8 +86,8 @@ impl Worker {
         let relay = front_end.clone();
         tokio::spawn(async move { while news.recv().await.is_some_and(|entry| relay.send(entry).is_ok()) {} });
         pool.ready().await?;
-        let (stopping, unwell) = Default::default();
-        Ok(Self { name, pool, stopping, unwell, front_end, project, broker, _home: home })
+        let (stopping, resting, unwell, strikes) = Default::default();
+        Ok(Self { name, pool, stopping, resting, unwell, strikes, front_end, project, broker, _home: home })
     }
 
     /// Works until `stop` ends, and then hands back the turns that it has.
@@ -99,13 +109,14 @@ impl Worker {
         let mut calls = client.subscribe(CALLS).await?;
         self.say(format!("worker {} is ready at {address}, with room for {}", self.name, self.room()));
         while let Some(call) = calls.next().await {
-            let Some(Hello { name: run, version }) = Hello::decode(&call.payload) else { continue };
+            let Some(Hello { name: run, version, .. }) = Hello::decode(&call.payload) else { continue };
             if let Some(inbox) = call.reply.filter(|_| !self.unwell.load(Relaxed)) {
-                client.publish(inbox, Hello::encode(&self.name).into()).await?;
+                client.publish(inbox, Hello::encode(&self.name, self.refusal(&run)).into()).await?;
             }
             if version == VERSION {
                 callers.send_modify(|callers| {
                     callers.retain(|_, called| called.elapsed() < SILENCE);
+                    self.strikes.retain(|run, _| callers.contains_key(run));
                     callers.insert(run, Instant::now());
                 });
             } else if refused.insert(run.clone()) {
@@ -117,10 +128,15 @@ impl Worker {
 
     async fn pull(self: &Arc<Self>, mut callers: watch::Receiver<Callers>, errands: &mut JoinSet<()>) -> Result<()> {
         let mut scratches = HashMap::<String, Arc<Scratch>>::new();
+        let mut was_connected = true;
         loop {
             self.recover().await;
+            let is_connected = self.broker.client.connection_state() == State::Connected;
+            if is_connected != std::mem::replace(&mut was_connected, is_connected) {
+                self.say(if is_connected { "the NATS server is back" } else { "lost the NATS server; waiting for it" });
+            }
             let mut runs: Vec<_> = callers.borrow_and_update().clone().into_iter().collect();
-            runs.retain(|(_, called)| called.elapsed() < SILENCE);
+            runs.retain(|(run, called)| called.elapsed() < SILENCE && self.refusal(run).is_none());
             scratches.retain(|run, _| runs.iter().any(|(caller, _)| caller == run));
             // No run keeps the worker to itself.
             fastrand::shuffle(&mut runs);
@@ -152,13 +168,30 @@ impl Worker {
         }
     }
 
+    /// Notes that an order of `run` could not be seen through. One that is `hopeless` is not tried again.
+    pub(super) fn strike(&self, run: &str, why: String, hopeless: bool) {
+        let count = if hopeless { STRIKES } else { 1 + self.strikes.get(run).map_or(0, |strikes| strikes.0) };
+        self.strikes.insert(run.into(), (count, why));
+        self.resting.store(true, Relaxed);
+    }
+
+    fn refusal(&self, run: &str) -> Option<String> {
+        self.strikes.get(run).filter(|strikes| strikes.0 >= STRIKES).map(|strikes| strikes.1.clone())
+    }
+
     async fn recover(&self) {
-        while self.unwell.load(Relaxed) {
+        if !self.resting.swap(false, Relaxed) {
+            return;
+        }
+        sleep(REST).await;
+        while !self.model_answers().await {
+            // No run is to blame for that.
+            self.strikes.clear();
+            self.unwell.store(true, Relaxed);
             sleep(REST).await;
-            if self.model_answers().await {
-                self.unwell.store(false, Relaxed);
-                self.say("the model answers; taking tasks again".into());
-            }
+        }
+        if self.unwell.swap(false, Relaxed) {
+            self.say("the model answers; taking tasks again");
         }
     }
 
@@ -167,8 +200,8 @@ impl Worker {
         self.pool.ready().await.is_ok() && self.pool.lease(0).ask(&mut probe, &mut |_| {}).await.is_ok()
     }
 
-    pub(super) fn say(&self, text: String) {
-        let _ = self.front_end.send(Arc::new(Event::Note { text }.into()));
+    pub(super) fn say(&self, text: impl Into<String>) {
+        let _ = self.front_end.send(Arc::new(Event::Note { text: text.into() }.into()));
     }
 
     fn room(&self) -> usize {
@@ -198,7 +231,7 @@ impl Scratch {
         let (lock, mut project) = (File::open(&root)?, settings.clone());
         lock.try_lock()?;
         (project.root, project.trusted) = (root.canonicalize()?, false);
-        Ok(Self { project, fetching: Mutex::default(), _lock: lock })
+        Ok(Self { project, fetching: Mutex::default(), mismatch: OnceCell::new(), _lock: lock })
     }
 }
 

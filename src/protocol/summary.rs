@@ -106,6 +106,13 @@ pub struct Summary {
     pub usage: Usage,
 }
 
+impl Summary {
+    /// Whether a swarm has landed all of its tasks, so that no writer is needed any more.
+    pub fn has_landed_all(&self) -> bool {
+        !self.tasks.is_empty() && self.tasks.iter().all(|task| task.landed)
+    }
+}
+
 /// What became of one task.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TaskSummary {

@@ -6,6 +6,7 @@ use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, RwLock};
 
 use regex::{Captures, Regex};
+use serde_json::Value;
 
 use crate::config::digest;
 
@@ -203,4 +204,14 @@ pub(super) fn secrets_in_file(text: &str) -> Vec<String> {
 fn is_secret(name: &str, value: &str) -> bool {
     let plain_word = value.len() < 16 && value.chars().all(|c| c.is_ascii_alphabetic());
     names_key(name) && !plain_word && !(value.starts_with('/') && std::path::Path::new(value).exists())
+}
+
+/// Replaces every string in `value` by what `change` makes of it.
+pub fn each_string(value: &mut Value, change: &dyn Fn(&str) -> String) {
+    match value {
+        Value::String(text) => *text = change(text),
+        Value::Array(items) => items.iter_mut().for_each(|item| each_string(item, change)),
+        Value::Object(fields) => fields.values_mut().for_each(|field| each_string(field, change)),
+        _ => {}
+    }
 }

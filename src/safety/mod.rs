@@ -13,6 +13,6 @@ mod tests;
 pub use bind::bind;
 pub use guard::{Access, Guard, Refusal, SafePath};
 pub use judge::{Verdict, judge};
-pub use mask::{Masker, names_key};
+pub use mask::{Masker, each_string, names_key};
 pub use sandbox::{Exit, Job, Loopback, Mount, Output, Outside, Sandbox, remove_all, validate, watched};
 pub use stamp::Stamp;

@@ -123,8 +123,11 @@ impl Launch {
             bail!("the journal has no run {run}");
         };
         ensure!(charter.shape != Shape::Desk, "run {run} was calls made by hand, so there is nothing to resume");
+        let is_written = past.iter().any(|entry| matches!(&entry.event, Event::Ended(end) if end.has_landed_all()));
         match (&charter.broker, &self.remote) {
-            (Some(broker), None) => bail!("run {run} has its workers at {broker}; `foxden resume {run}` reaches them"),
+            (Some(broker), None) if !is_written => {
+                bail!("run {run} has its workers at {broker}; `foxden resume {run}` reaches them")
+            }
             (None, Some(_)) => bail!("run {run} began without workers, so it cannot be resumed with them"),
             _ => {}
         }

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use super::Commons;
 use crate::protocol::clip;
+use crate::safety::each_string;
 
 pub(super) struct Audit {
     path: PathBuf,
@@ -29,20 +30,11 @@ impl Commons {
         let at = jiff::Timestamp::now().to_string();
         let mut line =
             json!({"at": at, "run": run, "agent": actor, "tool": tool, "subject": subject, "decision": decision});
-        self.scrub(&mut line);
+        // Strings that are whole files are shortened: the journal has them.
+        each_string(&mut line, &|text| clip(&self.masker.mask(text), 2_000));
         // One write to a file in append mode, so that lines from several processes never mix.
         let file = File::options().create(true).append(true).mode(0o600).open(path);
         let written = file.and_then(|mut file| file.write_all(format!("{line}\n").as_bytes()));
         written.with_context(|| format!("cannot write {}", path.display()))
-    }
-
-    /// Masks every string, and shortens those that are whole files: the journal has them.
-    fn scrub(&self, value: &mut Value) {
-        match value {
-            Value::String(text) => *text = clip(&self.masker.mask(text), 2_000),
-            Value::Array(items) => items.iter_mut().for_each(|item| self.scrub(item)),
-            Value::Object(fields) => fields.values_mut().for_each(|field| self.scrub(field)),
-            _ => {}
-        }
     }
 }

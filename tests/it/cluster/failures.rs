@@ -137,3 +137,47 @@ fn an_interrupted_run_frees_its_workers_and_can_be_resumed() {
     den.foxden(&["resume"]).exits(0);
     assert_eq!(den.read("a.txt"), "once\n");
 }
+
+#[test]
+fn a_worker_on_which_the_checks_cannot_pass_leaves_the_run_to_others() {
+    let Some(nats) = Nats::start() else { return };
+    let (den, head, hands) = (project(NEVER), leader(&["a"]), marker("once", None));
+    // Its own set-up breaks the check on one worker.
+    let (lacking, sound) = (Den::folder(&[]), Den::folder(&[]));
+    lacking.write_home("config.toml", "[swarm]\nsetup = 'touch lacking'");
+    let _lacking = Daemon::worker_in(lacking, "lacking", &hands, &nats.flag());
+    let mut run = den.start(&head, &swarm(&[&nats.flag()[..], &["--check", "test ! -e lacking"]].concat()));
+    until(&mut run, "worker lacking takes no more of this run: this machine lacks something");
+    let _sound = Daemon::worker_in(sound, "sound", &hands, &nats.flag());
+    let ran = run.finish().exits(0);
+    assert_eq!((ran.events("placed").len(), den.read("a.txt")), (2, "once\n".into()));
+}
+
+#[test]
+fn a_worker_gives_up_on_a_run_whose_every_order_fails_there() {
+    let Some(nats) = Nats::start() else { return };
+    let (den, head) = (project(NEVER), leader(&["a"]));
+    let refusal = || Reply { error: Some((401, json!({"error": "not for coders"}))), ..done() };
+    let hands = Model::new(move |request| if request.role.is_empty() { done() } else { refusal() });
+    let _worker = Daemon::worker("one", &hands, &nats.flag());
+    let mut run = den.start(&head, &swarm(&nats.flag()));
+    until(&mut run, "worker one takes no more of this run");
+    until(&mut run, "no workers");
+    assert_eq!(run.signal(Signal::INT).exits(130).events("placed").len(), 3);
+}
+
+#[test]
+fn finished_work_is_applied_without_the_broker_and_its_journal_has_no_secret() {
+    let Some(nats) = Nats::start() else { return };
+    let (den, head) = (project(NEVER), leader(&["a"]));
+    den.write(".env", "DB_PASSWORD=correct-horse-battery\n");
+    den.write("notes.md", "It is correct-horse-battery\n");
+    let hands = Model::steps(vec![shell("cat notes.md"), write("a.txt", "a")]);
+    let _worker = Daemon::worker("one", &hands, &nats.flag());
+    den.with(&head, &[&["multi-chat", "Do the work"], &nats.flag()[..]].concat()).exits(6);
+    drop(nats);
+    den.foxden(&["resume", "-y"]).exits(0);
+    assert_eq!(den.read("a.txt"), "a");
+    let journal = journal(&den, &["--json"]).stdout;
+    assert!(journal.contains("It is ") && !journal.contains("correct-horse"), "{journal}");
+}
