@@ -19,13 +19,13 @@ pub struct Info {
     pub slots: Option<usize>,
     /// Tokens that its KV cache holds across all requests.
     pub cache_tokens: Option<u64>,
-    /// Whether a conversation gains from keeping to one [`Request::slot`].
+    /// Whether a conversation gains from keeping to one [`Request::slot`](super::Request::slot).
     pub pin_slots: bool,
     /// Whether tools are sent in the request's own field rather than as text.
     pub native_tools: bool,
     /// Whether it can hold a reply to a JSON schema.
     pub schemas: bool,
-    /// Whether it honours [`Request::prefill`].
+    /// Whether it honours [`Request::prefill`](super::Request::prefill).
     pub prefill: bool,
     /// The model's size.
     pub parameters: Option<u64>,

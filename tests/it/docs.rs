@@ -34,7 +34,10 @@ const WAYS: &[(&str, Way)] = &[
     (r"^scripts/test\.sh|^\.ci/run|^cargo test\b", Way::Excuse("it runs this test")),
     (r"^scripts/quickstart\.sh", Way::Excuse("it installs programs and downloads a model")),
     (r"^(cargo|rustc) ", Way::Excuse("it compiles for minutes")),
-    (r"^(benches/|target/|python3 -m benches|hyperfine )", Way::Excuse("a benchmark needs an optimised build")),
+    (
+        r"^((\w+=\S+ )*benches/|target/|python3 -m benches|hyperfine )",
+        Way::Excuse("a benchmark needs an optimised build"),
+    ),
     (r"^(docker|podman) ", Way::Excuse("it needs a container engine")),
     (r"^(sudo|systemctl|journalctl|apt|apt-get|brew|wsl) ", Way::Excuse("it changes the system")),
     (r"^foxden engine( --pull.*)?$", Way::Excuse("it downloads gigabytes; `real` runs the engine on a tiny model")),
