@@ -28,7 +28,7 @@ aider='check="python3 -m unittest"; [ -e Cargo.toml ] && check="cargo test"; [ -
 OPENAI_API_BASE='$url' OPENAI_API_KEY=none LITELLM_LOCAL_MODEL_COST_MAP=True aider --model openai/local --edit-format whole \
   --yes-always --no-analytics --no-check-update --no-show-release-notes --no-show-model-warnings --no-detect-urls --no-pretty \
   --no-gitignore --no-auto-commits --map-tokens 0 --auto-test --test-cmd "$check" --message {prompt} \
-  $(git ls-files "*.py" "*.js" "*.rs" | grep -v test) --read $(git ls-files | grep test) </dev/null'
+  $(git ls-files "*.py" "*.js" "*.rs" | grep -v test) $(git ls-files | grep test | sed "s/^/--read /") </dev/null'
 
 cpu_seconds() { awk -v hz="$(getconf CLK_TCK)" '{ print int(($14 + $15) / hz) }' /proc/$server/stat; }
 for agent; do
