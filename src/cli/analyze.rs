@@ -34,6 +34,5 @@ pub fn analyze(mut project: Project, path: &Path, output: Output) -> Result<()> 
     }
     let mut row = json!(survey);
     (row["path"], row["todos"], row["map"]) = (scope.into(), todos.into(), map.into());
-    let row: serde_json::Value = serde_json::from_str(&masker.mask(&row.to_string()))?;
-    output.row(&row, &masker.mask(&text))
+    output.row(&masker.mask_within(&row)?, &masker.mask(&text))
 }

@@ -5,8 +5,6 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 use tokio::sync::{Mutex, Notify, oneshot};
 use tokio::time::timeout;
 
@@ -18,7 +16,6 @@ use super::wire::{Order, Word, fresh, is_step_of, plain};
 use crate::agent::{Crew, report_on, vet};
 use crate::config::{Config, Safety, SwarmSettings};
 use crate::protocol::{Assignment, Charter, Event, Halt, Outcome, Rev, Verdict};
-use crate::safety::each_string;
 use crate::supervise::blocking;
 use crate::swarm::Remote;
 use crate::tools::Commons;
@@ -125,7 +122,7 @@ impl Turn<'_> {
         let (span, role) = (&self.story.span, self.crew.roles.get(&self.assignment.role)?);
         let origin = self.share(origin.as_ref().unwrap_or(&span.before), None).await?;
         let order = Order {
-            charter: Charter { config: portable(commons.config()), ..commons.charter.clone() },
+            charter: Charter { config: portable(commons)?, ..commons.charter.clone() },
             assignment: self.assignment.clone(),
             brief: role.brief.clone(),
             tools: role.tools.clone(),
@@ -172,12 +169,12 @@ impl Turn<'_> {
                     journal.record(Event::Placed { agent, worker, claim: log.position }).await;
                 }
                 Some(Word::Event(event)) if known > 0 => known -= usize::from(is_step_of(&agent, &event)),
-                Some(Word::Event(event)) => self.admit(&worker, self.masked(&*event)?).await,
+                Some(Word::Event(event)) => self.admit(&worker, self.commons.masker.mask_within(&*event)?).await,
                 Some(Word::Done(bundle)) => {
                     return self.receive(&bundle).await.with_context(|| format!("refused the result of {worker}"));
                 }
                 Some(Word::Stopped(stop)) => {
-                    return Ok(Event::Finished { agent, outcome: Outcome::Stopped(self.masked(&stop)?) });
+                    return Ok(Event::Finished { agent, outcome: Outcome::Stopped(self.commons.masker.mask_within(&stop)?) });
                 }
                 Some(Word::HandedBack(why)) => bail!("worker {worker} handed it back: {why}"),
                 Some(Word::Withdrawn | Word::Stored(_)) => bail!("its order was withdrawn"),
@@ -213,13 +210,6 @@ impl Turn<'_> {
         }
     }
 
-    /// A worker's report without the secrets that only this machine knows, such as those in `.env`.
-    fn masked<T: Serialize + DeserializeOwned>(&self, report: &T) -> Result<T> {
-        let mut report = serde_json::to_value(report)?;
-        each_string(&mut report, &|text| self.commons.masker.mask(text).into());
-        Ok(serde_json::from_value(report)?)
-    }
-
     async fn receive(&self, bundle: &str) -> Result<Event> {
         let (bundle, story) = (self.post.get(bundle).await?, &self.story);
         blocking(|| {
@@ -230,14 +220,16 @@ impl Turn<'_> {
 }
 
 /// The settings that belong to the task. Servers, keys, hooks and the sandbox are each machine's own.
-fn portable(config: &Config) -> Config {
-    Config {
+fn portable(commons: &Commons) -> Result<Config> {
+    let config = commons.config();
+    let setup = config.swarm.setup.as_ref().map(|command| commons.unmasked(command)).transpose()?;
+    Ok(Config {
         mode: config.mode,
         agent: config.agent.clone(),
-        swarm: SwarmSettings { setup: config.swarm.setup.clone(), ..SwarmSettings::default() },
+        swarm: SwarmSettings { setup, ..SwarmSettings::default() },
         safety: Safety { denied_paths: config.safety.denied_paths.clone(), ..Safety::default() },
         ..Config::default()
-    }
+    })
 }
 
 /// Stops the worker once the turn is dropped, as it is when it loses a race. A `kill -9` leaves the worker at work.

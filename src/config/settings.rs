@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize, Serializer};
 
-/// A run's settings. They are journaled with the run, all but the key and the secrets in endpoints and checks.
+/// A run's settings. They are journaled with the run, all but the key and the secrets in endpoints and commands.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Config {
@@ -75,6 +75,14 @@ pub struct Config {
     /// Accepted and ignored: every step is journaled and recovered, so it has nothing left to switch on.
     #[serde(skip_serializing)]
     pub continuous_work: serde::de::IgnoredAny,
+}
+
+impl Config {
+    /// The shell commands that the user wrote, in which there may be secrets.
+    pub fn commands(&mut self) -> impl Iterator<Item = &mut String> {
+        let hooks = self.hooks.run.iter_mut().map(|hook| &mut hook.command);
+        self.checks.iter_mut().chain(hooks).chain(&mut self.swarm.setup).chain(&mut self.evolution.fitness)
+    }
 }
 
 /// One `[[backends]]` entry. What it leaves unset is discovered.

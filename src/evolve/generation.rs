@@ -53,7 +53,7 @@ impl Prospect {
 
 impl<'a> Evolution<'a> {
     fn new(commons: &'a Commons, rev: &Rev) -> Result<Self> {
-        let (settings, checks) = (&commons.config().evolution, &commons.charter.checks);
+        let (settings, checks) = (&commons.charter.config.evolution, &commons.charter.checks);
         let limits = [
             ("generations", settings.generations, 1..=1_000),
             ("population", settings.population, 1..=MAX_AGENTS),

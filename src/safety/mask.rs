@@ -6,6 +6,8 @@ use std::fmt;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, RwLock};
 
 use regex::{Captures, Regex};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::config::digest;
@@ -121,6 +123,13 @@ impl Masker {
             }
         }
         text
+    }
+
+    /// `value` with each of its strings masked.
+    pub fn mask_within<T: Serialize + DeserializeOwned>(&self, value: &T) -> serde_json::Result<T> {
+        let mut value = serde_json::to_value(value)?;
+        each_string(&mut value, &|text| self.mask(text).into());
+        serde_json::from_value(value)
     }
 
     /// What has the form of a placeholder in `text`, whether or not its secret is known.

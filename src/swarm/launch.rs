@@ -17,7 +17,6 @@ use crate::journal::{Journal, JournalActor, RunLock, Store};
 use crate::pool::{Engine, Pool};
 use crate::protocol::flow::Flow;
 use crate::protocol::{Charter, Check, Entry, Event, Image, Parent, Report, Shape, Verdict};
-use crate::safety::Masker;
 use crate::supervise::{Link, blocking};
 use crate::telemetry::Observer;
 use crate::tools::mcp::Servers;
@@ -51,6 +50,8 @@ pub struct Launch {
     pub(super) session: Option<String>,
     /// Set for a proposal: the texts that stand in for files in its worktree.
     pub(super) drafts: Option<BTreeMap<String, String>>,
+    /// For a resumed run, the commands in today's settings. They may have the secrets that the journal's lack.
+    commands: Vec<String>,
 }
 
 impl Launch {
@@ -66,6 +67,7 @@ impl Launch {
             reviews_plans: false,
             session: None,
             drafts: None,
+            commands: Vec::new(),
             roles: Vec::new(),
             remote: None,
             id: new_id(),
@@ -131,16 +133,11 @@ impl Launch {
             (None, Some(_)) => bail!("run {run} began without workers, so it cannot be resumed with them"),
             _ => {}
         }
+        self.commands.extend(self.project.config.commands().map(|command| command.clone()));
         if self.session.is_some() {
             charter.checks = self.checks();
         } else {
-            let todays = self.project.config.checks.clone();
             self.project.adopt(&charter.config)?;
-            // Today's settings may know the secrets that the journal's checks lack.
-            if !todays.is_empty() && charter.checks.iter().any(|check| Masker::placeholders(&check.command).count() > 0)
-            {
-                self.project.config.checks = todays;
-            }
             let only_plans = self.project.config.mode == Mode::Plan && charter.config.mode != Mode::Plan;
             ensure!(!only_plans, "run {run} changes files, so it cannot be resumed in plan mode");
         }
@@ -158,7 +155,7 @@ impl Launch {
     }
 
     async fn launch(self, charter: Charter, past: Vec<Entry>, store: Store, lock: RunLock) -> Result<Run> {
-        let Self { mut project, pool, servers, tools, roles: added, remote, session, drafts, .. } = self;
+        let Self { mut project, pool, servers, tools, roles: added, remote, session, drafts, commands, .. } = self;
         project.config.safety.container.iter().try_for_each(crate::safety::validate)?;
         let roles = Roles::load(&mut project)?.with(added);
         let (is_new, lingers, borrows_pool) = (past.is_empty(), session.is_some(), pool.is_some());
@@ -169,6 +166,7 @@ impl Launch {
         let own = || Pool::new(project.clone(), journal.clone(), self.engine);
         let pool = pool.map_or_else(own, |pool| pool.lend(journal.clone()));
         let mut commons = Commons::new(project, charter, journal.clone(), pool)?;
+        commands.iter().for_each(|command| commons.masker.learn_command(command));
         commons.servers = servers.unwrap_or(commons.servers);
         commons.reviews_plans = self.reviews_plans;
         tools.into_iter().for_each(|tool| commons.tools.add(tool));

@@ -58,9 +58,10 @@ impl Hand<'_> {
                 let mut launch = Launch::new((*commons.project).clone());
                 launch.project.warnings.clear();
                 let config = &mut launch.project.config;
+                config.commands().for_each(|command| *command = commons.masker.unmask(command).into());
                 config.swarm.agents = agents.unwrap_or(config.swarm.agents);
                 if !checks.is_empty() {
-                    config.checks = checks.iter().map(|check| bind(check, self.values)).collect::<Result<_>>()?;
+                    config.checks = checks.iter().map(|check| self.command(check)).collect::<Result<_>>()?;
                 }
                 (launch.pool, launch.servers) = (Some(commons.pool.clone()), Some(commons.servers.clone()));
                 launch.parent = Some(Parent { run: commons.charter.run.clone(), role: role.clone() });
@@ -102,6 +103,19 @@ impl Hand<'_> {
         self.commons.masker.mask(&fill(template, self.values)).into()
     }
 
+    fn command(&self, template: &str) -> Result<String> {
+        let values = self.values.iter().map(|(name, value)| Ok((name.clone(), self.unmasked(value)?)));
+        bind(&self.unmasked(template)?, &values.collect::<Result<_>>()?)
+    }
+
+    fn unmasked(&self, text: &str) -> Result<String> {
+        let text = self.commons.masker.unmask(text).into_owned();
+        if let Some(lost) = Masker::placeholders(&text).next() {
+            bail!("{lost} stands for a secret, which is not kept for `resume`; run the workflow again");
+        }
+        Ok(text)
+    }
+
     /// Makes a call through the gate. Of a shell command that succeeds, it gives the standard output.
     async fn call(&self, name: &str, args: &Map<String, Value>) -> Result<String> {
         if self.commons.tools.find(name).is_err() {
@@ -127,18 +141,10 @@ impl Hand<'_> {
     /// Fills in the argument called `key`, and gives it the type that `schema` wants.
     fn argument(&self, key: &str, value: &Value, schema: &Value) -> Result<Value> {
         Ok(match value {
-            Value::String(command) if key == "command" => {
-                let masker = &self.commons.masker;
-                let values: Vars =
-                    self.values.iter().map(|(name, it)| (name.clone(), masker.unmask(it).into())).collect();
-                if let Some(lost) = values.values().find_map(|value| Masker::placeholders(value).next()) {
-                    bail!("{lost} stands for a secret, which is not kept for `resume`; run the workflow again");
-                }
-                bind(command, &values)?.into()
-            }
+            Value::String(template) if key == "command" => self.command(template)?.into(),
             Value::String(template) => {
-                let (text, is_typed) =
-                    (fill(template, self.values), schema["type"].as_str().is_some_and(|it| it != "string"));
+                let text = fill(&self.unmasked(template)?, self.values);
+                let is_typed = schema["type"].as_str().is_some_and(|it| it != "string");
                 serde_json::from_str(&text).ok().filter(|_| is_typed).unwrap_or(text.into())
             }
             Value::Null => Value::Null,

@@ -15,7 +15,7 @@ use crate::checks::Ledger;
 use crate::config::{Config, Mode, Project, read_text};
 use crate::journal::{Journal, Memory};
 use crate::pool::Pool;
-use crate::protocol::{Charter, Choices, clip};
+use crate::protocol::{Charter, Choices, Halt, Verdict, clip};
 use crate::safety::{Guard, Masker, Sandbox, names_key};
 use crate::workspace::Workspace;
 
@@ -74,9 +74,10 @@ impl Commons {
         let servers = Servers::new(&project);
         let keys = config.api_key.iter().map(|key| key.0.clone()).chain(servers.secrets());
         let masker = Masker::new(keys.chain(guard.secrets()));
-        config.checks.iter().for_each(|command| masker.learn_command(command));
-        let checks = charter.checks.iter_mut().map(|check| &mut check.command).chain(&mut charter.config.checks);
-        checks.for_each(|command| *command = masker.mask(command).into());
+        for command in charter.config.commands().chain(charter.checks.iter_mut().map(|check| &mut check.command)) {
+            masker.learn_command(command);
+            *command = masker.mask(command).into();
+        }
         Ok(Self {
             workspace: Workspace::open(&guard, &state, &charter.run)?,
             sandbox: Sandbox::new(&guard, &config.safety, &project.dirs),
@@ -112,10 +113,18 @@ impl Commons {
         let guidance = root.join(name).canonicalize().ok().filter(readable).map(|path| read_text(&path));
         let guidance = guidance.transpose().context("cannot read AGENTS.md")?.unwrap_or_default();
         self.charter.guidance = clip(&self.masker.mask(&guidance), MAX_GUIDANCE);
-        let inputs = self.charter.flow.iter_mut().flat_map(|flow| Arc::make_mut(flow).inputs.values_mut());
-        inputs.for_each(|value| *value = self.masker.mask(value).into());
+        self.charter.flow = self.masker.mask_within(&self.charter.flow)?;
         self.charter.goal = self.masker.mask(&self.charter.goal).into();
         Ok(())
+    }
+
+    /// One of the user's own commands, with the secrets that the journal lacks.
+    pub fn unmasked(&self, command: &str) -> Result<String> {
+        let command = self.masker.unmask(command).into_owned();
+        let reason =
+            format!("the secret in `{command}` is not journaled; give `resume` the same --check or config as before");
+        ensure!(Masker::placeholders(&command).next().is_none(), Halt { verdict: Verdict::Aborted, reason });
+        Ok(command)
     }
 
     /// What needs the user's consent now.

@@ -111,9 +111,10 @@ impl Commons {
     async fn fire(&self, armed: &Armed, site: &Site, mut input: Value) -> Result<()> {
         let Hook { event, command, timeout_secs, .. } = &armed.hook;
         (input["event"], input["run"]) = (json!(event), json!(self.charter.run));
+        let command = self.unmasked(command)?;
         self.allow_own_commands().await?;
         let before = blocking(|| site.worktree.is_none().then(|| self.workspace.snapshot()).transpose())?;
-        let output = self.run_hook(armed, site, &input).await;
+        let output = self.run_hook(armed, &command, site, &input).await;
         if let Some(before) = before {
             self.end_change(None, before).await?;
         }
@@ -124,11 +125,11 @@ impl Commons {
             Ok((Exit::TimedOut, text)) => (format!("timed out after {timeout_secs} s"), text),
             Err(error) => ("could not run".into(), format!("{error:#}")),
         };
-        let name = clip(command.lines().next().unwrap_or_default(), 80);
+        let name = clip(self.masker.mask(&command).lines().next().unwrap_or_default(), 80);
         Err(anyhow!("the {event:?} hook `{name}` {how}: {}", text.trim()))
     }
 
-    async fn run_hook(&self, armed: &Armed, site: &Site, input: &Value) -> Result<Output> {
+    async fn run_hook(&self, armed: &Armed, command: &str, site: &Site, input: &Value) -> Result<Output> {
         let (Armed { hook, scripts, logs }, root) = (armed, &self.project.root);
         let mut call = tempfile::NamedTempFile::new_in(self.project.state())?;
         writeln!(call, "{input}")?;
@@ -142,7 +143,7 @@ impl Commons {
         files.extend(logs.iter().filter(|path| path.is_file()).map(|path| (path.clone(), true)));
         let (stdin, guards) = (files[0].0.to_string_lossy(), hook.event == HookEvent::PreToolUse);
         let job = Job {
-            command: &format!("exec <\"$HOOK_INPUT\"; {}", hook.command),
+            command: &format!("exec <\"$HOOK_INPUT\"; {command}"),
             timeout: Duration::from_secs(hook.timeout_secs),
             network: hook.network && self.mode() != Mode::Plan,
             read_only: self.mode() == Mode::Plan,

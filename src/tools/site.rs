@@ -9,7 +9,7 @@ use super::Commons;
 use crate::checks;
 use crate::config::Mode;
 use crate::protocol::{Check, Event, Halt, Report, Rev, Span, Verdict};
-use crate::safety::{Access, Guard, Job, Masker, Output, Sandbox};
+use crate::safety::{Access, Guard, Job, Output, Sandbox};
 use crate::supervise::blocking;
 use crate::workspace::Worktree;
 
@@ -47,10 +47,10 @@ impl Commons {
         if let Some(command) = swarm.setup.as_deref().filter(|_| worktree.is_new() && self.mode() != Mode::Plan) {
             self.allow_own_commands().await?;
             self.audit(HARNESS, "setup", command.into(), "allowed")?;
-            let job =
-                Job { command, timeout: self.check_timeout(), network: true, read_only: false, keep: 2_000, env: &[] };
-            let output = sandbox.run(job).await?;
-            let reason = format!("the worktree setup command `{command}` failed:\n{}", self.masker.mask(&output.text));
+            let (command, timeout) = (&self.unmasked(command)?, self.check_timeout());
+            let output = sandbox.run(Job { command, timeout, network: true, read_only: false, keep: 2_000, env: &[] }).await?;
+            let reason = format!("the worktree setup command `{command}` failed:\n{}", output.text);
+            let reason = self.masker.mask(&reason).into();
             ensure!(output.ok(), Halt { verdict: Verdict::Aborted, reason });
             blocking(|| worktree.mark_set_up())?;
         }
@@ -88,7 +88,7 @@ impl Commons {
         self.allow_own_commands().await?;
         self.audit(HARNESS, "measure", command.into(), "allowed")?;
         let env = &[("PYTHONDONTWRITEBYTECODE", "1"), ("CARGO_NET_OFFLINE", "true"), ("NO_COLOR", "1")];
-        let (script, timeout) = (format!("{}; {command}", checks::IN_VIRTUALENV), self.check_timeout());
+        let (script, timeout) = (format!("{}; {}", checks::IN_VIRTUALENV, self.unmasked(command)?), self.check_timeout());
         let started = Instant::now();
         let output = site
             .sandbox
@@ -138,7 +138,11 @@ impl Commons {
 
     async fn run(&self, site: &Site, checks: &[Check]) -> Result<Report> {
         checks.iter().try_for_each(|check| self.audit(HARNESS, "check", check.command.as_str().into(), "allowed"))?;
-        let plain = checks.iter().map(|check| self.unmasked(check)).collect::<Result<Vec<_>>>()?;
+        let mut plain = checks.to_vec();
+        // A check that a model wrote gets no secrets.
+        for check in plain.iter_mut().filter(|check| self.charter.checks.contains(check)) {
+            check.command = self.unmasked(&check.command)?;
+        }
         let mut report = checks::run(&site.sandbox, &plain, self.check_timeout()).await?;
         for (result, check) in report.0.iter_mut().zip(checks) {
             result.command.clone_from(&check.command);
@@ -148,17 +152,6 @@ impl Commons {
             result.passed = result.passed.iter().map(|test| self.masker.mask(test).into()).collect();
         }
         Ok(report)
-    }
-
-    /// One of the run's own checks with its secrets. One that a model wrote gets none.
-    fn unmasked(&self, check: &Check) -> Result<Check> {
-        if !self.charter.checks.contains(check) {
-            return Ok(check.clone());
-        }
-        let command = self.masker.unmask(&check.command).into_owned();
-        let reason = format!("the secret in `{command}` is not journaled; give `resume` the same --check as before");
-        ensure!(Masker::placeholders(&command).next().is_none(), Halt { verdict: Verdict::Aborted, reason });
-        Ok(Check { command })
     }
 
     /// A worktree to check in place of the user's tree, for as long as they have approved no change to that.

@@ -21,14 +21,6 @@ fn echo() -> Reply {
     call("mcp_all_echo", json!({"message": "hello"}))
 }
 
-fn assert_not_stored(den: &Den, secret: &str) {
-    let files = ignore::WalkBuilder::new(den.home.join("state")).standard_filters(false).build().flatten();
-    for file in files.filter(|file| file.path().is_file()) {
-        let bytes = std::fs::read(file.path()).unwrap();
-        assert!(!String::from_utf8_lossy(&bytes).contains(secret), "{} holds the secret", file.path().display());
-    }
-}
-
 #[test]
 fn an_agent_finds_and_uses_tools_resources_and_prompts_and_no_key_or_process_stays_behind() {
     let Some(_) = installed(EVERYTHING) else { return };
@@ -55,7 +47,7 @@ fn an_agent_finds_and_uses_tools_resources_and_prompts_and_no_key_or_process_sta
     }
     assert!(!told.contains("OTHER_API_KEY") && !told.contains(KEY));
     assert!(!model.requests()[0].body["tools"].to_string().contains("mcp_"));
-    assert_not_stored(&den, KEY);
+    den.assert_not_stored(KEY);
     nap.wait_until_gone();
 }
 
@@ -132,7 +124,7 @@ fn missing_mute_and_babbling_servers_cost_one_error_each() {
     assert!(notes.contains("It wrote: bad [masked:") && !ran.text.contains(KEY), "{notes}");
     assert!(model.told("coder").contains("cannot start `no-such-program`"));
     assert_eq!(*heard.lock().unwrap(), format!("Bearer {KEY}"));
-    assert_not_stored(&den, KEY);
+    den.assert_not_stored(KEY);
     nap.wait_until_gone();
 }
 

@@ -98,6 +98,27 @@ fn a_check_that_the_sandbox_stops_says_so() {
 }
 
 #[test]
+fn secrets_in_hooks_and_setup_are_used_and_not_journaled() {
+    let (den, model) = (Den::repo(&[]), team(vec![write("notes", "")]));
+    let config = r#"
+        swarm.setup = 'MY_TOKEN=hush-setup1; test "${MY_TOKEN#hush-}" = setup1'
+        hooks.run = [{ event = "PreToolUse", command = 'MY_TOKEN=hush-hook1; test "${MY_TOKEN#hush-}" = hook1' }]"#;
+    den.configure(config);
+    let asked = den.with(&model, &["--json", "run", "Add notes"]).exits(6);
+    den.configure("");
+    let refused = den.foxden(&["resume", "-y"]).exits(1).says("is not journaled");
+    den.configure(config);
+    let resumed = den.foxden(&["resume", "-y"]).exits(0);
+    assert!(den.has("notes"));
+    den.foxden(&["undo"]).exits(0);
+    den.with(&model, &["-y", "multi-chat", "Add notes"]).exits(0);
+    for secret in ["hush-setup1", "hush-hook1"] {
+        den.assert_not_stored(secret);
+        assert!([&asked, &refused, &resumed].iter().all(|ran| !ran.text.contains(secret)));
+    }
+}
+
+#[test]
 fn secrets_in_a_check_and_an_endpoint_are_used_and_not_journaled() {
     let den = Den::folder(&[]);
     let check =
@@ -109,9 +130,9 @@ fn secrets_in_a_check_and_an_endpoint_are_used_and_not_journaled() {
     let refused = den.foxden(&["resume", "-y"]).exits(1).says("give `resume` the same --check");
     let resumed = den.foxden(&["resume", "-y", "--check", check]).exits(0).says(", verified");
 
-    let files = ignore::WalkBuilder::new(&den.home).standard_filters(false).build().flatten();
-    let stored = files.flat_map(|file| fs::read(file.path())).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-    for text in stored.chain([ran.text, refused.text, resumed.text, model.told("coder")]) {
-        assert!(["hush-variable", "hush-flag1", "hush-query"].iter().all(|secret| !text.contains(secret)), "{text}");
+    let shown = [ran.text, refused.text, resumed.text, model.told("coder")].concat();
+    for secret in ["hush-variable", "hush-flag1", "hush-query"] {
+        den.assert_not_stored(secret);
+        assert!(!shown.contains(secret), "{shown}");
     }
 }

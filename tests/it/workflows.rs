@@ -22,6 +22,19 @@ fn outputs(ran: Ran) -> Value {
 }
 
 #[test]
+fn a_token_in_the_file_is_used_and_neither_shown_nor_journaled() {
+    let token = format!("ghp_{}", "a1".repeat(18));
+    let den = Den::folder(&[]);
+    let steps = format!("outputs: [n]\nsteps:\n  - {{id: n, type: shell, command: 'printf {token} | wc -c | xargs'}}");
+    let file = den.root.with_file_name("flow.yml");
+    std::fs::write(&file, steps).unwrap();
+    let ran = den.foxden(&["-y", "--json", "workflow", file.to_str().unwrap()]);
+    assert!(!ran.text.contains(&token), "{}", ran.text);
+    assert_eq!(outputs(ran), json!({"n": "40"}));
+    den.assert_not_stored(&token);
+}
+
+#[test]
 fn independent_steps_run_at_once_and_undo_takes_all_back() {
     let wait = "until [ $(ls *.here | wc -l) = 6 ]; do sleep 0.05; done";
     let step = |n| {

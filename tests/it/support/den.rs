@@ -97,6 +97,15 @@ impl Den {
         self.foxden(&[&["--endpoint", &model.url], args].concat())
     }
 
+    /// Fails if `secret` is in any file that foxden has kept.
+    pub fn assert_not_stored(&self, secret: &str) {
+        let files = ignore::WalkBuilder::new(self.home.join("state")).standard_filters(false).build().flatten();
+        for file in files.filter(|file| file.path().is_file()) {
+            let bytes = fs::read(file.path()).unwrap();
+            assert!(!String::from_utf8_lossy(&bytes).contains(secret), "{} holds the secret", file.path().display());
+        }
+    }
+
     /// The folders of the worktrees that exist now.
     pub fn worktrees(&self) -> Vec<PathBuf> {
         let children = |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().map(|entry| entry.unwrap().path());
