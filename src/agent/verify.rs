@@ -1,6 +1,5 @@
 //! Only the harness says done: runs the checks on an agent's work, and holds them against its task's bar.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -15,7 +14,7 @@ use crate::protocol::{
 };
 use crate::supervise::blocking;
 use crate::tools::{Commons, Gate};
-use crate::workspace::Workspace;
+use crate::workspace::{FILE_BYTES, Workspace, Worktree};
 
 const MAX_OBJECTION: usize = 5_000;
 /// A request that tests, or how they run, be changed. Only the user's own words can allow that.
@@ -113,7 +112,7 @@ impl Agent {
                 let meant = |path: &str| state.written.contains(path) || task.files.iter().any(|file| file == path);
                 blocking(|| commons.sweep(site, |path| Ok(meant(path) || workspace.read(base, path)?.is_some())))?;
                 let rev = blocking(|| worktree.snapshot())?;
-                if let Some(objection) = blocking(|| self.undeliverable(worktree.path(), &rev))? {
+                if let Some(objection) = blocking(|| self.undeliverable(worktree, &rev))? {
                     let (report, objection) = (Report::default(), Some(objection));
                     return Ok(Event::Checked { agent: self.id(), rev: Some(rev), report, objection });
                 }
@@ -166,10 +165,14 @@ impl Agent {
         blocking(|| with_judges(&self.crew, change, Span { before, after }, state.style))
     }
 
-    /// An objection to the files that the agent wrote under `root` and that its snapshot `rev` leaves out.
-    fn undeliverable(&self, root: &Path, rev: &Rev) -> Result<Option<String>> {
+    /// An objection to the files that the agent made in `worktree` and that its snapshot `rev` leaves out.
+    fn undeliverable(&self, worktree: &Worktree, rev: &Rev) -> Result<Option<String>> {
+        if let oversized @ [_, ..] = &worktree.oversized()?[..] {
+            let (names, limit) = (oversized.join(", "), FILE_BYTES >> 20);
+            return Ok(Some(format!("A file over {limit} MiB cannot reach the user: delete or split {names}.")));
+        }
         let mut lost = Vec::new();
-        for path in self.state.written.iter().filter(|path| root.join(path).is_file()) {
+        for path in self.state.written.iter().filter(|path| worktree.path().join(path).is_file()) {
             lost.extend(self.crew.commons.workspace.read(rev, path)?.is_none().then_some(path.as_str()));
         }
         let advice =

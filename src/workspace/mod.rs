@@ -28,6 +28,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock};
 use anyhow::Result;
 
 pub use self::deliver::Delivery;
+pub(crate) use self::disk::FILE_BYTES;
 pub use self::merge::Merged;
 use self::repository::Repository;
 pub use self::repository::commit_times;

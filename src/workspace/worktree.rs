@@ -16,7 +16,7 @@ use super::disk::{self, FILE_BYTES, Owner};
 use super::scan::{Class, Found, LITTER, Scan, vouch};
 use super::store::{CACHES, Files, Paths, SHARED, State, Store, changes, covers};
 use super::warm::{Seeder, Seeds, built_at};
-use super::{LARGE, Workspace, file_name};
+use super::{LARGE, Workspace, file_name, names};
 use crate::protocol::Rev;
 use crate::safety::Mount;
 
@@ -155,10 +155,19 @@ impl Worktree {
 
     /// Whether it holds ignored or denied files, which a check can see and a snapshot cannot.
     pub fn has_hidden_files(&self) -> Result<bool> {
+        Ok(self.list()?.iter().any(|it| matches!(it.class, Class::Ignored | Class::Denied)))
+    }
+
+    /// Its new files that would be delivered, were they not too large for a snapshot.
+    pub fn oversized(&self) -> Result<Vec<String>> {
+        let files = self.list()?.into_iter().filter(|it| it.class == Class::Source && it.meta.len() > FILE_BYTES);
+        Ok(names(files.map(|file| file.path)))
+    }
+
+    fn list(&self) -> Result<Vec<Found>> {
         let manifest = self.manifest()?;
         let tracked: Paths = self.workspace.store()?.load(&manifest.written)?.files.into_keys().collect();
-        let scan = Scan { seeded: &manifest.seeds.all, ..Scan::new(&self.workspace.0, &self.tree, &tracked) };
-        Ok(scan.list(None, None)?.iter().any(|it| matches!(it.class, Class::Ignored | Class::Denied)))
+        Scan { seeded: &manifest.seeds.all, ..Scan::new(&self.workspace.0, &self.tree, &tracked) }.list(None, None)
     }
 
     /// Makes its files those of `to`, touching only those that differ, and makes `to` its git's HEAD.

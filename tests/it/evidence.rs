@@ -29,6 +29,15 @@ fn a_change_that_rests_on_ignored_files_is_not_verified() {
 }
 
 #[test]
+fn a_file_that_is_too_large_to_deliver_goes_back_to_its_author() {
+    let steps = vec![sh("head -c 34000000 /dev/zero > model.bin"), write("a", "a"), done(), sh("rm model.bin")];
+    let (den, model) = (Den::repo(&[]), one_task(steps));
+    den.with(&model, &["-y", "multi-chat", "Go"]).exits(0);
+    assert!(model.told("coder").contains("over 32 MiB cannot reach the user: delete or split model.bin"));
+    assert_eq!(den.git(&["status", "--porcelain"]), "?? a\n");
+}
+
+#[test]
 fn emptying_a_script_that_the_check_reaches_is_no_fix() {
     let den = Den::repo(&[("Makefile", "test:\n\tsh tests/run.sh\n"), ("tests/run.sh", "test -f a\n")]);
     let model = Model::steps(vec![sh("echo > tests/run.sh")]);
