@@ -25,7 +25,7 @@ const SCHEMA: &str = "
     CREATE VIRTUAL TABLE words USING fts5(title, body, content = '', contentless_delete = 1, tokenize = 'porter');
     CREATE TABLE sweeps (id INTEGER PRIMARY KEY);";
 /// Files in one transaction. Between two, other trees get their turn, and an interrupted build keeps what it has.
-const BATCH: usize = 1000;
+pub(super) const BATCH: usize = 1000;
 /// How many rows that the user's tree does not hold may pile up, besides one for each that it does.
 const SPARE_ROWS: usize = 1000;
 

@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::Result;
 use rusqlite::OptionalExtension;
 
-use super::index::{in_parallel, words};
+use super::index::{BATCH, in_parallel, words};
 use super::lsp::Position;
 use super::symbols::parse;
 use super::{Facts, Index, Symbol, brief, occurrences};
@@ -175,9 +175,21 @@ impl Index {
     }
 
     pub(super) fn facts(&self, id: i64) -> Result<Facts> {
+        decode(&self.json(id)?)
+    }
+
+    /// Gives `visit` the place and the facts of each of `files`, in order. Only a batch is in memory at once.
+    pub(super) fn each(&self, files: &[(&str, i64)], mut visit: impl FnMut(usize, Facts) -> Result<()>) -> Result<()> {
+        for (number, batch) in files.chunks(BATCH).enumerate() {
+            let texts = batch.iter().map(|(_, id)| self.json(*id)).collect::<Result<Vec<_>>>()?;
+            (number * BATCH..).zip(in_parallel(&texts, decode)).try_for_each(|(at, facts)| visit(at, facts?))?;
+        }
+        Ok(())
+    }
+
+    fn json(&self, id: i64) -> Result<Option<String>> {
         let mut query = self.db.prepare_cached("SELECT json FROM facts WHERE id = ?")?;
-        let json: Option<String> = query.query_one([id], |row| row.get(0)).optional()?;
-        Ok(json.map(|json| serde_json::from_str(&json)).transpose()?.unwrap_or_default())
+        Ok(query.query_one([id], |row| row.get(0)).optional()?)
     }
 
     /// The files in `scope` that have some `words`, with their rows, by path.
@@ -202,4 +214,8 @@ impl Index {
         }
         places
     }
+}
+
+fn decode(json: &Option<String>) -> Result<Facts> {
+    Ok(json.as_deref().map(serde_json::from_str).transpose()?.unwrap_or_default())
 }

@@ -71,30 +71,33 @@ impl Index {
     pub fn survey(&self, scope: &str) -> Result<Survey> {
         let (mut survey, mut imports, files) = (Survey::default(), BTreeMap::new(), self.within(scope));
         let mut length = self.db.prepare_cached("SELECT lines FROM files WHERE id = ?")?;
-        for &(path, id) in &files {
-            let (facts, language) = (self.facts(id)?, Language::of(Path::new(path)));
+        let most = if files.len() > 1 { TOP } else { usize::MAX };
+        self.each(&files, |file, facts| {
+            let (path, id) = files[file];
+            let language = Language::of(Path::new(path));
             let lines: i64 = length.query_one([id], |row| row.get(0))?;
             if lines == 0 && language.is_none() {
-                continue;
+                return Ok(());
             }
             let size = survey.languages.entry(language.map_or("Other", |language| language.name)).or_default();
             (size.files, size.lines, size.symbols) =
                 (size.files + 1, size.lines + lines, size.symbols + facts.symbols.len());
             for symbol in facts.symbols.iter().filter(|symbol| symbol.kind.is_callable()) {
                 let &Symbol { at, lines: [first, last], complexity, .. } = symbol;
-                let (name, line, lines) = (symbol.title(), at.line + 1, last - first + 1);
-                survey.functions.push(Function { name, path: path.into(), line, lines, complexity });
+                if survey.functions.get(most - 1).is_none_or(|least| least.complexity < complexity) {
+                    let (name, line, lines) = (symbol.title(), at.line + 1, last - first + 1);
+                    survey.functions.push(Function { name, path: path.into(), line, lines, complexity });
+                }
                 size.functions += 1;
             }
+            survey.functions.sort_by_key(|function| Reverse(function.complexity));
+            survey.functions.truncate(most);
             facts.imports.into_iter().for_each(|import| *imports.entry(import).or_default() += 1);
-        }
+            Ok(())
+        })?;
         survey.imports.extend(imports);
         survey.imports.sort_by_key(|(_, count)| Reverse(*count));
-        survey.functions.sort_by_key(|function| Reverse(function.complexity));
-        if files.len() > 1 {
-            survey.functions.truncate(TOP);
-            survey.imports.truncate(TOP);
-        }
+        survey.imports.truncate(most);
         Ok(survey)
     }
 
@@ -104,23 +107,7 @@ impl Index {
     pub fn map(&self, topic: &str, scope: &str, room: usize) -> Result<String> {
         let mut files = self.within(scope);
         files.retain(|(path, _)| Language::of(Path::new(path)).is_some());
-        let facts = files.iter().map(|(_, id)| self.facts(*id)).collect::<Result<Vec<_>>>()?;
-        let is_shown =
-            |symbol: &&Symbol| !symbol.kind.is_detail() && !symbol.kind.is_echo() && symbol.kind != Kind::Module;
-        // The names that some file defines, numbered, and how much of each name's credit is each file's.
-        let (mut names, mut definers) = (HashMap::new(), Vec::<Vec<(usize, f64)>>::new());
-        for (file, facts) in facts.iter().enumerate() {
-            for symbol in facts.symbols.iter().filter(is_shown) {
-                let name = *names.entry(symbol.name.as_str()).or_insert(definers.len());
-                definers.resize_with(names.len(), Vec::new);
-                definers[name].push((file, weight(symbol)));
-            }
-        }
-        let uses = Vec::from_iter(facts.iter().enumerate().map(|(file, facts)| {
-            let used = facts.uses.iter().filter_map(|name| names.get(name.as_str()).copied());
-            let is_own = |name: &usize| definers[*name].binary_search_by_key(&file, |(file, _)| *file).is_ok();
-            Vec::from_iter(used.filter(|name| !is_own(name)))
-        }));
+        let Graph { names, definers, uses } = self.graph(&files)?;
         let mut start = vec![1.0; files.len()];
         for (place, path) in self.ranked(topic, scope)?.into_iter().take(TOP).enumerate() {
             let file = files.binary_search_by_key(&path, |(path, _)| path);
@@ -145,7 +132,8 @@ impl Index {
                 let name = names[symbol.name.as_str()];
                 (credit[name] + f64::EPSILON) * weight(symbol) / definers[name].len() as f64
             };
-            let mut symbols = Vec::from_iter(facts[file].symbols.iter().filter(is_shown));
+            let mut symbols = self.facts(files[file].1)?.symbols;
+            symbols.retain(is_shown);
             symbols.sort_by(|a, b| worth(b).total_cmp(&worth(a)));
             symbols.truncate(SYMBOLS_PER_FILE);
             symbols.sort_by_key(|symbol| symbol.at);
@@ -158,6 +146,41 @@ impl Index {
         }
         Ok(map.trim_end().into())
     }
+
+    fn graph(&self, files: &[(&str, i64)]) -> Result<Graph> {
+        let Graph { mut names, mut definers, mut uses } = Graph::default();
+        self.each(files, |file, facts| {
+            let mut number = |name| {
+                let next = names.len();
+                *names.entry(name).or_insert(next)
+            };
+            uses.push(Vec::from_iter(facts.uses.into_iter().map(&mut number)));
+            let shown = facts.symbols.into_iter().filter(is_shown);
+            let defined = Vec::from_iter(shown.map(|symbol| (weight(&symbol), number(symbol.name))));
+            definers.resize_with(names.len(), Vec::new);
+            defined.into_iter().for_each(|(weight, name)| definers[name].push((file, weight)));
+            Ok(())
+        })?;
+        for (file, used) in uses.iter_mut().enumerate() {
+            let is_foreign = |of: &[(usize, f64)]| !of.is_empty() && of.binary_search_by_key(&file, |it| it.0).is_err();
+            used.retain(|name| is_foreign(&definers[*name]));
+        }
+        Ok(Graph { names, definers, uses })
+    }
+}
+
+/// Which files use the names that others define. Files and names are numbered.
+#[derive(Default)]
+struct Graph {
+    names: HashMap<String, usize>,
+    /// For each name, the files that define it, with how much of its credit is theirs.
+    definers: Vec<Vec<(usize, f64)>>,
+    /// For each file, the names that it uses and that only others define.
+    uses: Vec<Vec<usize>>,
+}
+
+fn is_shown(symbol: &Symbol) -> bool {
+    !symbol.kind.is_detail() && !symbol.kind.is_echo() && symbol.kind != Kind::Module
 }
 
 /// How likely a use of the symbol's name is to mean it. `get` or `len` mostly means some library's.
