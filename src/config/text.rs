@@ -1,4 +1,4 @@
-//! Text as people save and pipe it: in any usual encoding, with either line ending, and never past a limit.
+//! Text as people save and pipe it: in any usual encoding, with any line ending, and never past a limit.
 
 use std::borrow::Cow;
 use std::collections::VecDeque;
@@ -37,7 +37,7 @@ pub fn read_bytes(path: &Path, mib: u64) -> Result<Vec<u8>> {
 
 /// Reads a text file of settings or guidance, however an editor saved it.
 pub fn read_text(path: &Path) -> Result<String> {
-    Ok(decode(&read_bytes(path, 1)?).replace("\r\n", "\n"))
+    Ok(decode(&read_bytes(path, 1)?).replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 /// Reads standard input to its end.
