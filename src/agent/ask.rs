@@ -99,7 +99,12 @@ impl Agent {
 
     /// Ends the turn over a request that cannot work, or halts the run if no other agent's would work either.
     pub(super) fn give_up(&self, error: llm::Error) -> Result<Event> {
+        let guidance = self.crew.commons.charter.guidance.len();
         match error.kind {
+            ErrorKind::Overflow { .. } if guidance > 2_000 => {
+                Ok(self
+                    .stop(Stop::Model(format!("{} AGENTS.md adds {guidance} bytes to every prompt.", error.message))))
+            }
             ErrorKind::Overflow { .. } | ErrorKind::TooLarge | ErrorKind::Fatal => {
                 Ok(self.stop(Stop::Model(error.message)))
             }

@@ -44,10 +44,9 @@ impl Watch {
     pub fn called(&mut self, call: &ToolCall, result: &ToolResult) {
         let mut hasher = DefaultHasher::new();
         (&call.name, &call.arguments).hash(&mut hasher);
-        // Words such as `0.03s` differ from run to run of the same failing test.
-        let is_timing =
-            |word: &&str| word.contains('.') && word.trim_start_matches('(').starts_with(|c: char| c.is_ascii_digit());
-        result.text.split_whitespace().filter(|word| !is_timing(word)).for_each(|word| word.hash(&mut hasher));
+        // Times differ from run to run of the same failing test. Other numbers may be progress.
+        let times = re!(r"(?-u)\d+\.\d+ ?(?:[mun]?s|sec\w*)\b|duration_ms:? [\d.]+|[\d:]+:\d\d\.\d+");
+        times.split(&result.text).flat_map(str::split_whitespace).for_each(|word| word.hash(&mut hasher));
         let (print, step) = (hasher.finish(), u64::from(std::mem::take(&mut self.uncounted)));
         self.repeats = if self.recent.contains(&print) { self.repeats + step } else { 0 };
         self.failures = if result.failed { self.failures + step } else { 0 };
@@ -154,5 +153,6 @@ mod tests {
         let edits = (0..).flat_map(|n| [(format!("edit{n}"), "Edited".into()), ("test".into(), "1 failed".into())]);
         assert_eq!(watch(edits), (vec![], None));
         assert_eq!(watch((0..).map(|n| ("poll".into(), format!("{n} rows")))), (vec![], None));
+        assert_eq!(watch((0..).map(|n| ("poll".into(), format!("loss 0.{n}")))), (vec![], None));
     }
 }

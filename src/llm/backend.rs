@@ -276,7 +276,7 @@ async fn complaint_in(response: Response) -> Complaint {
 fn lower_cap(cap: u64, window: u64, estimate: u64, complaint: &Complaint) -> Option<u64> {
     let lower = match complaint.prompt_tokens() {
         Some(prompt) => window.saturating_sub(prompt),
-        None if complaint.mentions(&["completion", "output", "max_tokens", "max_new_tokens"]) => {
+        None if complaint.mentions(&["completion", "output", "max_tokens", "max_new_tokens", "requested tokens"]) => {
             window.saturating_sub(estimate).min((cap / 2).max(SHORTEST_REPLY))
         }
         None => 0,

@@ -82,7 +82,8 @@ const PHRASES: &[(ErrorKind, &[&str])] = &[
     (ErrorKind::Overflow { window: None }, &[
         "context length", "context_length", "context size", "context window", "context limit", "prompt is too long",
         "reduce the length", "tokens to keep", "trying to keep the first", "maximum model length", "`inputs` tokens +",
-        "input is too long", "no user query found",
+        "input is too long", "no user query found", "prompt too long", "maximum allowed length", "maximum prompt length",
+        "input token count", "`inputs` must have",
     ]),
     (ErrorKind::Busy { after: None }, &["overloaded", "server busy", "queue is full", "loading model"]),
     (ErrorKind::Auth, &["authentication_error", "invalid_api_key", "invalid api key"]),
@@ -92,9 +93,10 @@ const PHRASES: &[(ErrorKind, &[&str])] = &[
     ]),
 ];
 
-const WINDOW: [&str; 3] = [
+const WINDOW: [&str; 4] = [
     r"context (?:length|size|window)(?: is| of|:)?(?: only)? \(?(\d+)",
     r"(?:limit is|model length of|must be <=|n_ctx:) (\d+)",
+    r"(?:allowed length|tokens allowed|prompt length is|have less than) \(?(\d+)",
     r"\d(?: tokens)? > (\d+)",
 ];
 /// Only exact sizes: in "at least N input tokens", N is just what the window has left after the cap.

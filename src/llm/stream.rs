@@ -52,6 +52,9 @@ impl Framer {
         let data = match line.split_once(':') {
             None if line.is_empty() && self.sse => return self.take_partial(),
             Some(("" | "event" | "id" | "retry", _)) => return Ok(None),
+            Some(("data", data)) if self.partial.is_empty() && ["ping", "keep-alive"].contains(&data.trim()) => {
+                return Ok(None);
+            }
             Some(("error", error)) => return Ok(Some(Event::Json(json!({ "error": parse(error) })))),
             Some(("data", data)) => {
                 self.sse = true;

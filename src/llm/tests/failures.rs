@@ -15,6 +15,8 @@ fn each_servers_wording_is_sorted_into_its_kind() {
         (400, said("This model's maximum context length is 4096 tokens. However, you requested 5000"), over(4096)),
         (400, json!({ "object": "error", "message": "The input (9000 tokens) is longer than the model's context length (8192 tokens)." }), over(8192)),
         (400, json!({ "error": { "type": "exceed_context_size_error", "message": "exceeds the available context size", "n_ctx": 1024 } }), over(1024)),
+        (400, said("Input length (9000 tokens) exceeds the maximum allowed length (5000 tokens)."), over(5000)),
+        (400, said("The input token count (9000) exceeds the maximum number of tokens allowed (5000)"), over(5000)),
         (400, said("prompt is too long: 250000 tokens > 200000 maximum"), over(200_000)),
         (400, said("Please reduce the length of the messages or completion. Current length is 9000 while limit is 8192"), over(8192)),
         (400, json!({ "error": "the input length exceeds the context length" }), Overflow { window: None }),

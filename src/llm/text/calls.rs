@@ -1,5 +1,7 @@
 //! The shapes that a call can take: a JSON envelope, a name and an object, a Python call, or tagged arguments.
 
+use std::borrow::Cow;
+
 use serde_json::Value;
 
 use super::dialects::{AFTER_NAME, BEFORE_ARGUMENTS, BEFORE_NAME, CLOSERS, OPENERS, TAGS, Tags};
@@ -21,7 +23,7 @@ const AS_TEXT: &str = "You wrote a tool call as plain text, so it did not run. I
 
 const NAME_KEYS: &[&str] = &["name", "tool", "tool_name", "function"];
 const ARGUMENT_KEYS: &[&str] = &["arguments", "parameters", "args", "input"];
-const FENCES: &[&str] = &["```json", "```tool_call", "```tool_code", "```"];
+const FENCES: &[&str] = &["```json", "```JSON", "```tool_call", "```tool_code", "```", "~~~json"];
 
 /// A call as it was written.
 type Written<'a> = (String, Node<'a>);
@@ -46,7 +48,10 @@ fn finish((name, arguments): Written, verbatim: bool, request: &Request) -> Outc
     let name = Cursor(name.trim().trim_start_matches("functions.")).word();
     let root = request.tool(name).map_or(&Value::Null, |tool| &tool.parameters);
     let convert = |node: Node| match node.kind {
-        Kind::Map(fields) if !name.is_empty() => Schema { root, verbatim }.object(fields, root),
+        Kind::Map(fields) if !name.is_empty() => {
+            let root = &*forwarding(root, &fields, request).map_or(Cow::Borrowed(root), Cow::Owned);
+            Schema { root, verbatim }.object(fields, root)
+        }
         _ => Err(MALFORMED.into()),
     };
     let arguments = match &arguments.kind {
@@ -54,6 +59,15 @@ fn finish((name, arguments): Written, verbatim: bool, request: &Request) -> Outc
         _ => convert(arguments),
     }?;
     Ok(ToolCall { id: String::new(), name: name.into(), arguments })
+}
+
+/// For a tool such as `tool_call`, its `schema` with the `arguments` of the tool that `fields` name.
+fn forwarding(schema: &Value, fields: &Fields, request: &Request) -> Option<Value> {
+    schema["properties"].get("arguments")?;
+    let (_, Node { kind: Kind::Text(name), .. }) = fields.iter().find(|(key, _)| key == "name")? else { return None };
+    let (inner, mut schema) = (&request.tool(name)?.parameters, schema.clone());
+    (schema["properties"]["arguments"], schema["$defs"]) = (inner.clone(), inner["$defs"].clone());
+    Some(schema)
 }
 
 fn arguments(fields: Fields) -> Node {
@@ -176,7 +190,7 @@ impl<'a> Parser<'a> {
 
     fn close(&mut self, fenced: bool) {
         if fenced {
-            self.cursor.eat("```");
+            self.cursor.eat_any(&["```", "~~~"]);
         }
         while self.cursor.eat_any(CLOSERS) {}
     }
@@ -256,29 +270,43 @@ impl<'a> Parser<'a> {
     }
 
     /// A value ends at a closing tag that more of the call follows, or at a line that starts an `unseen` argument.
-    /// A whole call quoted inside it ends nothing.
+    /// A whole call quoted inside it ends nothing. Of several ends of one call, the last counts.
     fn tagged_value(&mut self, tags: &Tags, key: &str, unseen: &[&String]) -> Option<&'a str> {
         let (text, end) = (std::mem::take(&mut self.cursor.0), tags.value_end.replace("{}", key));
-        let mut quoted = 0;
-        for (at, _) in text.match_indices(['<', ']']) {
+        let has_own_lines = tags.padded && text.starts_with(['\r', '\n']);
+        let opens_unseen = |text: &str| {
+            text.strip_prefix(tags.key).is_some_and(|next| unseen.iter().any(|name| *name == Cursor(next).word()))
+        };
+        let (mut quoted, mut found) = (0, None);
+        for (at, _) in text.match_indices(['<', ']', '[']) {
             let (value, here) = text.split_at(at);
             let line_start = value.ends_with('\n');
-            if line_start && here.starts_with(tags.call) {
+            if found.is_some() && is_tagged(here, true) {
+                break;
+            } else if line_start && here.starts_with(tags.call) {
                 quoted += 1;
             } else if quoted > 0 {
                 quoted -= usize::from(here.starts_with(tags.call_end));
-            } else if let Some(after) = here.strip_prefix(&end).map(Cursor)
-                && (after.at_end() || [tags.key, tags.call_end, "</tool_call>"].iter().any(|next| after.sees(next)))
-            {
-                self.cursor = after;
-                return Some(value);
-            } else if let Some(next) = here.strip_prefix(tags.key).filter(|_| line_start && tags.padded)
-                && unseen.iter().any(|name| *name == Cursor(next).word())
-            {
+            } else if let Some(after) = here.strip_prefix(&end) {
+                let (mut rest, is_astray) = (Cursor(after), has_own_lines && !line_start);
+                if rest.eat_any(&[tags.call_end, "</tool_call>"]) {
+                    while rest.eat_any(CLOSERS) {}
+                    let goes_on = rest.0.trim_start_matches(' ').starts_with(|c| !"\r\n<".contains(c));
+                    let is_quoted = rest.0.starts_with(['"', '\'', '\\', '`']) && !rest.0.starts_with("```");
+                    if !(is_quoted || is_astray && goes_on) {
+                        (found, self.cursor.0) = (Some(value), after);
+                    }
+                } else if rest.at_end()
+                    || rest.sees(tags.key) && !(is_astray && after.starts_with('<') && !opens_unseen(after))
+                {
+                    self.cursor.0 = after;
+                    return Some(value);
+                }
+            } else if line_start && tags.padded && found.is_none() && opens_unseen(here) {
                 self.cursor.0 = here;
                 return Some(value);
             }
         }
-        None
+        found
     }
 }

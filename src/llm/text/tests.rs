@@ -210,3 +210,24 @@ proptest! {
         prop_assert_eq!(&calls(&read(&qwen(&content)))[0]["arguments"]["content"], &json!(content));
     }
 }
+
+#[test]
+fn a_value_that_mentions_the_end_of_a_call_is_whole() {
+    let glm = |content| {
+        format!("<tool_call>file_write<arg_key>content</arg_key><arg_value>{content}</arg_value></tool_call>")
+    };
+    for content in [
+        "END = \"</parameter></function>\"\nprint(END)",
+        "It ends with </parameter> </tool_call> or </arg_value></tool_call>\nlike that",
+        "a </parameter><parameter=other> b",
+        "ends = ['</arg_value></tool_call>']",
+    ] {
+        for text in [qwen(content), glm(content)] {
+            let said = read(&format!("{text} That was one.\n{text}"));
+            assert_eq!(calls(&said)[0]["arguments"]["content"], content, "{text}");
+            assert_eq!(calls(&said)[0], calls(&said)[1]);
+        }
+    }
+    let cut = qwen("END = \"</parameter></function>\"\nprint(END)");
+    assert_eq!(broken(&read(&cut[..cut.find("print").unwrap()])), Some(CUT_OFF));
+}
