@@ -1,5 +1,7 @@
 //! Small operations on source text that need no parser.
 
+pub(super) use crate::tools::text::{indent, line_start};
+
 fn in_word(c: char) -> bool {
     c.is_alphanumeric() || c == '_'
 }
@@ -36,19 +38,9 @@ pub fn clip(text: &str, limit: usize) -> &str {
     if text.len() <= limit { text } else { head.rsplit_once('\n').map_or(head, |(lines, _)| lines) }
 }
 
-/// The offset of the start of the line that holds `at`.
-pub fn line_start(text: &str, at: usize) -> usize {
-    text[..at].rfind('\n').map_or(0, |newline| newline + 1)
-}
-
 /// The blanks that start the line that holds `at`.
 pub fn indent_at(text: &str, at: usize) -> &str {
     indent(&text[line_start(text, at)..])
-}
-
-/// The blanks that start `line`.
-pub fn indent(line: &str) -> &str {
-    &line[..line.len() - line.trim_start_matches([' ', '\t']).len()]
 }
 
 /// `text` without the indentation that its lines share, or blank lines around it.

@@ -18,7 +18,7 @@ pub fn locate(text: &str, old: &str, new: &str) -> Result<(Range<usize>, String)
     if let Some(range) = only(text, exact)? {
         // One line quoted too shallow still matches exactly, starting inside the real indentation.
         let (margin, line) = (&text[line_start(text, range.start)..range.start], old.trim());
-        let shallow = !margin.is_empty() && margin.trim().is_empty() && width(old) > 1;
+        let shallow = !margin.is_empty() && margin.trim().is_empty() && (width(old) > 1 || is_flush(text, &range, new));
         if shallow && !line.is_empty() && !line.contains('\n') && old[indent(old).len()..].starts_with(line) {
             let start = range.start + indent(old).len();
             return Ok(refit(text, start..start + line.len(), old, new));
@@ -28,6 +28,14 @@ pub fn locate(text: &str, old: &str, new: &str) -> Result<(Range<usize>, String)
     let range = only(text, loose(text, old).into_iter())?;
     let range = range.ok_or_else(|| EditError::Missing { nearest: nearest(text, old) })?;
     Ok(refit(text, range, old, new))
+}
+
+/// Whether `new` replaces the whole line at `range` by a block that is written at the left edge. One that keeps the line
+/// and adds to it, or has a blank line, may mean to leave the block that the line is in.
+fn is_flush(text: &str, range: &Range<usize>, new: &str) -> bool {
+    let is_whole = text[range.end..].lines().next().is_none_or(str::is_empty);
+    let leaves = new.starts_with(&text[range.clone()]) || new.contains("\n\n");
+    is_whole && !leaves && width(new) == 0 && filled(new).skip(1).any(|line| width(line) == 0)
 }
 
 /// Where `needle` starts, overlaps included.
@@ -87,11 +95,13 @@ fn loose(text: &str, old: &str) -> Vec<Range<usize>> {
     ranges.filter(fits).take(LISTED).collect()
 }
 
-fn line_start(text: &str, at: usize) -> usize {
+/// The offset of the start of the line that holds `at`.
+pub fn line_start(text: &str, at: usize) -> usize {
     text[..at].rfind('\n').map_or(0, |newline| newline + 1)
 }
 
-fn indent(line: &str) -> &str {
+/// The blanks that start `line`.
+pub fn indent(line: &str) -> &str {
     &line[..line.len() - line.trim_start_matches([' ', '\t']).len()]
 }
 

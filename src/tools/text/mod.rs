@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 use similar::{Algorithm, DiffTag};
 
 use encoding::Encoding;
+pub(crate) use locate::{indent, line_start};
 pub use write::write_atomically;
 
 /// Past this the diff settles for a coarser answer, which gives the same text.
@@ -93,12 +94,13 @@ impl Document {
     /// The file's bytes with the one occurrence of `old` replaced. Whitespace may differ if the match is still unique.
     pub fn replace(&self, old: &str, new: &str) -> Result<Vec<u8>, EditError> {
         let (old, new) = (old.replace("\r\n", "\n"), new.replace("\r\n", "\n"));
+        let (old, new) = old.strip_suffix('\r').zip(new.strip_suffix('\r')).unwrap_or((&old, &new));
         if old.is_empty() {
             return Err(EditError::Empty);
         } else if old == new {
             return Err(EditError::Unchanged);
         }
-        let (range, new) = locate::locate(&self.text, &old, &new)?;
+        let (range, new) = locate::locate(&self.text, old, new)?;
         self.splice(range, &new)
     }
 
@@ -202,8 +204,20 @@ fn placeholder<'a>(old: &str, new: &'a str) -> Option<&'a str> {
           | (?:existing|remaining|unchanged)\s(?:code|implementation|methods|functions)
           | [\w\s]{0,40} omitted\sfor\sbrevity | unchanged | same\sas\sbefore | \.\.\.
         ) [\s.)\]*/}>-]*$";
+    /// Looser, for when most of the text goes: a remark that speaks of code which is not there.
+    const SUSPECT: &str = r#"(?ix-u)
+        (?:^|\s) (?:\#|//|/\*|<!--|--\s|"""|^[;(\[<]|^\.\.\.) (?: \s*\.\.\. | (?u:.)*? (?: \.\.\.[\s*/>)\]-]*$ | \b(?:
+            unchanged | unmodified | snip(?:ped)? | elided | truncated | omitted | no\s(?:other\s)?changes | and\sso\son
+          | (?:same\s)?as\s(?:before|above) | (?:stays?|remains?)\s(?:as|the\ssame)
+          | (?:rest|remainder|remaining|other|existing|previous|original)\b [\w\s]{0,20}
+                \b(?:code|file|module|class|functions|methods|contents?|implementation)
+        )\b ))"#;
     let lines = |text| str::lines(text).map(str::trim).filter(|line| !line.is_empty()).collect::<HashSet<_>>();
     let (before, after) = (lines(old), lines(new));
     before.difference(&after).nth(1)?;
-    new.lines().map(str::trim).find(|line| !before.contains(line) && re!(PATTERN).is_match(&line.replace('…', "...")))
+    let has_shrunk = before.len() >= 20 && after.len() < before.len() / 2;
+    new.lines().map(str::trim).filter(|line| !before.contains(line)).find(|line| {
+        let line = line.replace('…', "...");
+        re!(PATTERN).is_match(&line) || has_shrunk && re!(SUSPECT).is_match(&line)
+    })
 }

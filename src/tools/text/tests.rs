@@ -26,6 +26,7 @@ fn an_edit_changes_only_the_bytes_asked_for() {
         (b"a\r\nb\nc\r\nd\n", "a\nb\nc\nd", "A\nb\nc\nD", b"A\r\nb\nc\r\nD\n"),
         (b"a\r\nb\nc\r\n", "a\nb\nc", "A\nB\nC", b"A\r\nB\nC\r\n"),
         (b"a\r\nb", "b", "b\nc", b"a\r\nb\r\nc"),
+        (b"a\r\nb\r\n", "a\r", "z\r", b"z\r\nb\r\n"),
         (b"a\rb\n", "b", "c", b"a\rc\n"),
         (b"caf\xE9\nx=1\n", "x=1", "x='\u{e8}'", b"caf\xE9\nx='\xE8'\n"),
         (b"\xEF\xBB\xBFx=1\n", "x=1", "y=2", b"\xEF\xBB\xBFy=2\n"),
@@ -43,6 +44,8 @@ fn an_edit_changes_only_the_bytes_asked_for() {
 fn a_match_that_differs_in_whitespace_is_reindented() {
     let cases = [
         ("def f():\n\treturn 1\n", "    return 1", "    return 2", "def f():\n\treturn 2\n"),
+        ("def f():\n    return 1\n", "return 1", "x = 2\nreturn x", "def f():\n    x = 2\n    return x\n"),
+        ("def f():\n    return 1\n", "return 1", "return 1\nf()", "def f():\n    return 1\nf()\n"),
         ("f:\n\tgo()\n", "    go()\n", "    if x:\n        go()\n", "f:\n\tif x:\n\t\tgo()\n"),
         (
             "f:\n    if a:\n        b\n",
@@ -110,6 +113,14 @@ fn a_placeholder_cannot_stand_in_for_code() {
         "<!-- rest of the code -->",
         "# (other methods unchanged)",
         "// …",
+        "# All other functions stay as they are",
+        "# --- rest unchanged ---",
+        "pass  # f1 through f149 unchanged",
+        r#""""rest of file is identical""""#,
+        "# <rest of code here>",
+        "# [previous content preserved]",
+        "# No changes below this line",
+        "/* snip */",
     ] {
         assert_eq!(rewrite(&file, &format!("first()\n{line}\n")), Err(EditError::Placeholder(line.into())));
         assert!(rewrite(&file, &format!("{file}{line}\n")).is_ok(), "nothing is lost");
