@@ -223,11 +223,14 @@ impl Hub {
 
     async fn new(call: &Call<'_>, repo: Option<String>, action: &str, detail: &str) -> Result<Self> {
         let origin = || repository(call)?.find_remote("origin").ok()?.url().ok().map(String::from);
-        let given = repo.filter(|repo| !repo.is_empty()).or_else(origin).unwrap_or_default();
+        let set = |name| std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|it| !it.is_empty());
+        let api = variable("GITHUB_API_URL").or(set("GITHUB_API_URL"));
+        // An origin elsewhere says nothing about who has its name on github.com.
+        let is_there = |url: &String| api.is_some() || re!(r"(^|[@/.])github\.com[:/]").is_match(url);
+        let given = repo.filter(|repo| !repo.is_empty()).or_else(|| origin().filter(is_there)).unwrap_or_default();
         let repo = re!(r"(?:^|^\w+://[^/]+/|^[^/]+:)(\w[\w-]*/[\w.-]*?[\w-])(?:\.git)?/?$").captures(&given);
         let repo = &repo.context("bad arguments: give `repo` as OWNER/NAME, or add a remote origin on GitHub")?[1];
-        let set = |name| std::env::var(name).ok().map(|value| value.trim().to_owned()).filter(|it| !it.is_empty());
-        let api = variable("GITHUB_API_URL").or(set("GITHUB_API_URL")).unwrap_or("https://api.github.com".into());
+        let api = api.unwrap_or("https://api.github.com".into());
         let url =
             Url::parse(&format!("{}/repos/{repo}", api.trim_end_matches('/'))).context("GITHUB_API_URL is no URL")?;
         let action = format!("{action} in {repo} at {}", url.host_str().unwrap_or_default());
