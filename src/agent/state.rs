@@ -109,7 +109,7 @@ pub struct State {
 impl State {
     pub fn new(assignment: Assignment, settings: AgentSettings, charter: &Charter) -> Self {
         let chat = charter.session.is_some();
-        let request = if chat { own_words(&charter.goal) } else { &charter.goal };
+        let request = own_words(&charter.goal);
         Self {
             style: if chat && !wants_change(request) { Style::Tools } else { assignment.style },
             request: request.into(),

@@ -14,7 +14,9 @@ use tokio::sync::mpsc;
 use super::Order;
 use super::updates::{Translator, chunk};
 use crate::config::Mode;
-use crate::protocol::{Answer, Asking, Choices, Command, Entry, Event, Image, Question, Shape, Summary, Verdict};
+use crate::protocol::{
+    ASIDES, Answer, Asking, Choices, Command, Entry, Event, Image, Question, Shape, Summary, Verdict,
+};
 use crate::serve::prose;
 use crate::swarm::{Conversation, Run};
 use crate::tools::Commons;
@@ -239,5 +241,7 @@ fn read(prompt: Vec<ContentBlock>, root: &Path) -> Result<(String, Vec<Image>)> 
         let joins = words.ends_with(|c: char| !c.is_whitespace()) && !part.starts_with(char::is_whitespace);
         words.extend([if joins { " " } else { "" }, &part]);
     }
-    Ok((format!("{}{attached}", words.trim()), images))
+    // What a file says is not what the user asks for.
+    let between = if attached.is_empty() { "" } else { ASIDES };
+    Ok(([words.trim(), between, attached.trim_start()].concat(), images))
 }
