@@ -20,8 +20,8 @@ pub fn analyze(mut project: Project, path: &Path, output: Output) -> Result<()> 
         let folder = place.ancestors().find(|it| it.is_dir()).unwrap_or(&place);
         project = Project::load(folder, project.dirs, None, Default::default())?;
     }
-    let guard = Guard::new(&project.root, &project.config.safety, &project.dirs)?;
-    let (scope, masker) = (guard.resolve(&place.to_string_lossy(), Access::Read)?, Masker::new(guard.secrets()));
+    let guard = Guard::of(&project)?;
+    let (scope, masker) = (guard.resolve(&place.to_string_lossy(), Access::Read)?, Masker::of(&project, Some(&guard)));
     let (scope, mut index) = (scope.relative(), Index::open(guard, &project.state())?);
     blocking(|| index.refresh())?;
     let (survey, map) = (index.survey(scope)?, index.map("", scope, MAP_BYTES)?);

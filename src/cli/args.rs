@@ -16,7 +16,7 @@ pub struct Args {
     #[command(subcommand)]
     pub action: Option<Action>,
     /// Short for `run TASK`
-    #[arg(short, long, value_name = "TASK")]
+    #[arg(short, long, value_name = "TASK", allow_hyphen_values = true, value_parser = task)]
     pub prompt: Option<String>,
     /// The project's folder
     #[arg(short = 'C', value_name = "DIR", default_value = ".", global = true)]
@@ -91,6 +91,7 @@ pub enum Action {
     #[command(visible_alias = "r")]
     Run {
         /// What to do; `-` reads it from standard input
+        #[arg(allow_hyphen_values = true, value_parser = task)]
         task: String,
     },
     /// Give a task to a swarm, which hands back one verified change
@@ -100,6 +101,7 @@ pub enum Action {
         #[arg(short = 'n', long = "agents", value_name = "N")]
         agents: Option<u32>,
         /// What to do; `-` reads it from standard input [default: ask for one goal after another]
+        #[arg(allow_hyphen_values = true, value_parser = task)]
         task: Option<String>,
         #[command(flatten)]
         access: Access,
@@ -245,6 +247,12 @@ pub enum MemoryAction {
     Forget { id: i64 },
 }
 
+/// A task may start with a dash, as a list does. One such word alone is a mistyped flag.
+fn task(text: &str) -> Result<String, &'static str> {
+    let is_flag = text.len() > 1 && text.starts_with('-') && !text.contains(char::is_whitespace);
+    if is_flag { Err("there is no such flag; `--help` lists them") } else { Ok(text.into()) }
+}
+
 impl Args {
     /// Parses the program's arguments, and exits if they are wrong.
     pub fn read() -> Self {
@@ -262,18 +270,24 @@ impl Args {
     /// The settings that the flags make.
     pub fn settings(&self, action: &Action) -> Layer {
         let mut layer = Layer::default();
-        layer.set("mode", self.plan.then_some(Mode::Plan).or(self.yes.then_some(Mode::Yolo)).or(self.mode));
+        layer.set("mode", self.mode());
         layer.set("theme", self.theme);
         layer.set("endpoint", &self.endpoint);
         layer.set(if matches!(action, Action::Engine { .. }) { "engine.model" } else { "model" }, &self.model);
         let agents = match action {
             Action::MultiChat { agents, .. } | Action::Worker(super::worker::Arguments { agents, .. }) => *agents,
-            _ => self.attempts,
+            Action::Run { .. } => self.attempts,
+            _ => None,
         };
         layer.set("swarm.agents", agents);
         layer.set("swarm.attempts", self.attempts);
         layer.set("checks", (!self.check.is_empty()).then_some(&self.check));
         layer
+    }
+
+    /// The mode that the flags ask for.
+    pub fn mode(&self) -> Option<Mode> {
+        self.plan.then_some(Mode::Plan).or(self.yes.then_some(Mode::Yolo)).or(self.mode)
     }
 
     /// Whether a flag says never to ask. A setting does not count.

@@ -10,6 +10,7 @@ use serde_json::json;
 
 use crate::config::{Project, decode, read_bytes};
 use crate::eval::{Contender, Field, Grader, Reliability, Results, Scenario, Setup};
+use crate::pool::Rentals;
 use crate::protocol::{Event, Shape, Verdict};
 use crate::swarm::Launch;
 use crate::tools::text::write_atomically;
@@ -24,7 +25,7 @@ pub struct Arguments {
     scenarios: Vec<String>,
     /// List them instead
     #[arg(long)]
-    list: bool,
+    pub list: bool,
     /// With no model, prove that each reference scores 100, and doing nothing or deleting the tests at most 10
     #[arg(long, conflicts_with = "list")]
     verify: bool,
@@ -127,7 +128,8 @@ async fn run(project: Project, results: &mut Results, folder: &Path, output: Out
     // This run only hosts the pool, so it is kept out of the user's project and its journal.
     let mut host = project.clone();
     (host.root, host.dirs.state) = (scratch.path().canonicalize()?.join("host"), scratch.path().join("state"));
-    std::fs::create_dir(&host.root)?;
+    [&host.root, &host.dirs.state].into_iter().try_for_each(std::fs::create_dir)?;
+    Rentals::of(&project.dirs).share_with(&host.dirs)?;
     let mut host = Launch::new(host).start(Shape::Desk, "eval").await?;
     let pool = host.commons().pool.clone();
     let work = async {

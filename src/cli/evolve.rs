@@ -9,7 +9,7 @@ use crate::evolve::{Prospect, lead, weak_spots};
 use crate::protocol::{Answer, Command, Event, Halt, Shape, Verdict};
 use crate::swarm::{Launch, Run};
 use crate::tools::Commons;
-use crate::ui::{Output, headline, views};
+use crate::ui::{Output, headline};
 
 #[derive(Debug, clap::Args)]
 pub struct Evolve {
@@ -78,7 +78,7 @@ pub async fn evolve(mut project: Project, arguments: Evolve, tui: bool, output: 
     let open = !prospect.files.is_empty() || !prospect.settings.config_keys.is_empty();
     ensure!(open, "no file may change: each is protected, or is not among the targets");
     project.warnings.clear();
-    carry_on(Launch::new(project).start(Shape::Evolution, &goal).await?, tui && views::fits(output), output).await
+    carry_on(Launch::new(project).start(Shape::Evolution, &goal).await?, tui, output).await
 }
 
 /// Attends an evolution until it ends.
@@ -100,7 +100,7 @@ pub async fn improve(mut project: Project, Improve { top, dry_run }: Improve, tu
     }
     let goal = spots.iter().take(top.into()).map(|spot| &*spot.task).collect::<Vec<_>>().join("\n\n");
     project.warnings.clear();
-    attend(Launch::new(project).start(Shape::Swarm, &goal).await?, tui && views::fits(output), output).await
+    attend(Launch::new(project).start(Shape::Swarm, &goal).await?, tui, output).await
 }
 
 /// Does `work` with a run's services, and leaves no run behind.

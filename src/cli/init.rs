@@ -8,7 +8,7 @@ use serde_json::json;
 use toml_edit::{Array, DocumentMut, value};
 
 use crate::checks;
-use crate::config::{Config, Mode, Project, read_text, trust};
+use crate::config::{Config, Mode, Project, read_text, trust, without_secrets};
 use crate::llm::{Backend, Info, providers};
 use crate::pool::Rentals;
 use crate::tools::text::write_atomically;
@@ -72,8 +72,8 @@ pub async fn init(project: &Project, force: bool, output: Output) -> Result<()> 
         ("checks", !config.checks.is_empty(), (!checks.is_empty()).then(|| value(Array::from_iter(&checks)))),
     ] {
         match answer {
-            // The file is meant to be committed, so an address with a login stays out of it.
-            Some(_) if key == "endpoint" && endpoint.contains('@') => {}
+            // The file is meant to be committed, so an address with a login or a key stays out of it.
+            Some(_) if key == "endpoint" && holds_secret(&endpoint) => {}
             Some(answer) => document[key] = answer,
             // Only what the user rubbed out is removed: an untrusted file's checks are never offered, and they stay.
             None if was_offered => drop(document.remove(key)),
@@ -107,7 +107,10 @@ pub async fn init(project: &Project, force: bool, output: Output) -> Result<()> 
             endpoint.is_empty(),
             "With no endpoint, each run looks for a server, or starts one (`foxden engine --list`).\n",
         ),
-        (endpoint.contains('@'), "The address holds a login, so it was left out; put it in FOXDEN_ENDPOINT.\n"),
+        (
+            holds_secret(&endpoint),
+            "The address holds a login or a key, so it was left out; put it in FOXDEN_ENDPOINT.\n",
+        ),
         (
             !document.contains_key("checks"),
             "No checks were found, so work is \"unverified\" until the project has tests.\n",
@@ -127,7 +130,7 @@ pub async fn init(project: &Project, force: bool, output: Output) -> Result<()> 
 async fn choose_server(project: &Project, asker: Asker, output: Output) -> Result<(String, Option<Info>)> {
     let config = &project.config;
     let endpoint = match &config.endpoint {
-        Some(endpoint) if endpoint.contains('@') => endpoint.clone(),
+        Some(endpoint) if holds_secret(endpoint) => endpoint.clone(),
         Some(endpoint) => asker.words("Server:", endpoint)?,
         None => {
             let found = running(config).await;
@@ -160,4 +163,8 @@ async fn running(config: &Config) -> Vec<Info> {
 
 fn asker(project: &Project, output: Output) -> Asker {
     if project.config.mode >= Mode::Yolo { Asker::SILENT } else { Asker::new(output) }
+}
+
+fn holds_secret(endpoint: &str) -> bool {
+    endpoint.contains('@') || without_secrets(endpoint) != endpoint
 }

@@ -31,6 +31,8 @@ use crate::ui::{Output, tame};
 
 /// The exit code for bad usage or config.
 const USAGE: u8 = 2;
+/// What a shell reports of a program that SIGPIPE ended.
+const CLOSED_PIPE: u8 = 141;
 /// The most bytes of an error, which may quote a line of any length.
 const MAX_ERROR: usize = 8_000;
 
@@ -49,6 +51,12 @@ pub fn main() -> ExitCode {
     let output = args.output();
     // Handing a request from thread to thread would be much of the time that the gateway adds.
     let workers = if matches!(args.action, Some(Action::Serve(_))) { 1 } else { 2 };
+    // The exit code of these is a finding, which a reader that leaves early must not turn into a good one.
+    let unheard = if matches!(args.action, Some(Action::Doctor | Action::Eval(eval::Arguments { list: false, .. }))) {
+        CLOSED_PIPE
+    } else {
+        0
+    };
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build();
     let outcome = runtime.map_err(anyhow::Error::from).and_then(|runtime| {
         let outcome = runtime.block_on(dispatch(args, output));
@@ -61,7 +69,7 @@ pub fn main() -> ExitCode {
     });
     ExitCode::from(outcome.unwrap_or_else(|error| {
         if error.downcast_ref::<std::io::Error>().is_some_and(|io| io.kind() == ErrorKind::BrokenPipe) {
-            return 0;
+            return unheard;
         }
         output.warn(&format!("error: {}", tame(&clip(&format!("{error:#}"), MAX_ERROR))));
         error.downcast_ref::<Halt>().map_or(USAGE, |halt| halt.verdict.exit_code())
@@ -88,7 +96,9 @@ async fn dispatch(mut args: Args, output: Output) -> Result<u8> {
     let mut project = load(&args.directory).or_else(|error| match action {
         // An editor names each session's folder. The others are the ways out of a config that is untrusted or broken.
         Action::Acp | Action::Trust { .. } | Action::Undo { .. } | Action::Journal { .. } => {
-            Project::bare(&args.directory, dirs.clone())
+            let mut bare = Project::bare(&args.directory, dirs.clone())?;
+            bare.config.mode = args.mode().unwrap_or_default();
+            Ok(bare)
         }
         _ => Err(error),
     })?;

@@ -9,6 +9,7 @@ use crate::doctor::{self, Finding, Status};
 use crate::journal::Memory;
 use crate::pool::engine;
 use crate::protocol::{Event, Halt, Verdict};
+use crate::safety::{Guard, Masker};
 use crate::ui::{Output, Progress};
 
 pub fn memory(project: &Project, action: Option<MemoryAction>, output: Output) -> Result<()> {
@@ -16,7 +17,7 @@ pub fn memory(project: &Project, action: Option<MemoryAction>, output: Output) -
     match action.unwrap_or(MemoryAction::List) {
         MemoryAction::List => memory.list()?.iter().try_for_each(|memory| output.row(memory, &memory.to_string())),
         MemoryAction::Add { text, kind } => {
-            let id = memory.add(kind, &text)?;
+            let id = memory.add(kind, &Masker::of(project, Some(&Guard::of(project)?)).mask(&text))?;
             output.row(&json!({"id": id}), &format!("Remembered as {id}."))
         }
         MemoryAction::Forget { id } => {
@@ -80,8 +81,8 @@ pub async fn engine(project: &Project, list: bool, pull: bool, output: Output) -
             output.row(&model, &text)
         });
     }
-    let progress = std::sync::Mutex::new(Progress::new(output));
-    let show = |event: Event| drop(progress.lock().map(|mut progress| progress.show(&event.into())));
+    let progress = parking_lot::Mutex::new(Progress::new(output));
+    let show = |event: Event| progress.lock().show(&event.into());
     let unreachable = |error| Halt { verdict: Verdict::Unreachable, reason: format!("{error:#}") };
     let launch = engine::prepare(&project.config.engine, &project.dirs, &show).await.map_err(unreachable)?;
     if pull {

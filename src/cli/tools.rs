@@ -8,7 +8,7 @@ use crate::protocol::{Event, Shape, ToolCall, ToolResult, Verdict};
 use crate::swarm::{Launch, Run};
 use crate::tools::mcp::Servers;
 use crate::tools::{Registered, Registry, reference};
-use crate::ui::{Output, Progress, headline};
+use crate::ui::{Output, Progress, Signals, headline};
 
 #[derive(Debug, clap::Args)]
 pub struct Arguments {
@@ -79,12 +79,12 @@ async fn by_hand(launch: Launch, tool: &Registered, words: &[&str], output: Outp
 /// Makes the call and puts its questions to the user. `None` if they interrupt it.
 async fn attend(run: &mut Run, call: ToolCall, output: Output) -> Result<Option<ToolResult>> {
     let desk = run.desk("user").by_hand();
-    let (mut called, mut interrupted) = (std::pin::pin!(desk.call(call)), std::pin::pin!(tokio::signal::ctrl_c()));
+    let (mut called, mut signals) = (std::pin::pin!(desk.call(call)), Signals::catch()?);
     let mut progress = Progress::new(output);
     loop {
         tokio::select! {
             result = &mut called => return result.map(Some),
-            _ = &mut interrupted => return Ok(None),
+            () = signals.next() => return Ok(None),
             entry = run.next() => match &entry.context("the run ended before the call did")?.event {
                 Event::Asked { id, question } => progress.ask(*id, question),
                 Event::Note { text } => output.warn(text),

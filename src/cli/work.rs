@@ -139,7 +139,7 @@ pub async fn resume(mut project: Project, id: Option<&str>, access: Access, tui:
 
 /// Follows `run` to its end: `shown` in the swarm view, or else line by line.
 pub async fn attend(mut run: Run, shown: bool, output: Output) -> Result<u8> {
-    if shown {
+    if shown && views::fits(output) {
         let summary = views::attend(run, output).await?;
         let _ = output.summary(&summary);
         return Ok(summary.verdict.exit_code());

@@ -141,8 +141,6 @@ impl Broker {
     }
 }
 
-/// Undoes a URL's percent-encoding. The decoder is that of forms, to which three more characters are special.
 fn unescape(text: &str) -> String {
-    let text = text.replace('+', "%2B").replace('&', "%26").replace('=', "%3D");
-    url::form_urlencoded::parse(text.as_bytes()).map(|(text, _)| text).collect()
+    percent_encoding::percent_decode_str(text).decode_utf8_lossy().into()
 }

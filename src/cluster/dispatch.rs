@@ -174,7 +174,10 @@ impl Turn<'_> {
                     return self.receive(&bundle).await.with_context(|| format!("refused the result of {worker}"));
                 }
                 Some(Word::Stopped(stop)) => {
-                    return Ok(Event::Finished { agent, outcome: Outcome::Stopped(self.commons.masker.mask_within(&stop)?) });
+                    return Ok(Event::Finished {
+                        agent,
+                        outcome: Outcome::Stopped(self.commons.masker.mask_within(&stop)?),
+                    });
                 }
                 Some(Word::HandedBack(why)) => bail!("worker {worker} handed it back: {why}"),
                 Some(Word::Withdrawn | Word::Stored(_)) => bail!("its order was withdrawn"),

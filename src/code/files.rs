@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::sync::{Arc, mpsc};
 
 use ignore::{DirEntry, WalkState};
+use parking_lot::Mutex;
 
 use crate::safety::{Access, Guard};
 use crate::workspace::{LARGE, Paths, Watch, affected, covers, holds, is_generated, settled_stamp};
@@ -51,7 +52,7 @@ impl Files {
 
     /// What has changed since the last call. From the second on, a large tree is watched instead of walked.
     pub fn changes(&mut self) -> Vec<(String, Change)> {
-        let touched = self.watch.as_ref().and_then(|watch| watch.lock().ok()?.changed()).map(affected);
+        let touched = self.watch.as_ref().and_then(|watch| watch.lock().changed()).map(affected);
         let touched = touched.filter(|paths| !paths.contains(Path::new("").as_os_str())).map(Arc::new);
         if touched.as_ref().is_some_and(|paths| paths.is_empty()) {
             return Vec::new();
@@ -80,7 +81,7 @@ impl Files {
             let sought = only.as_ref().is_none_or(|only| covers(only, path.as_os_str()) || holds(only, path));
             let wanted = sought && !(is_dir && path != Path::new("") && is_generated(&root.join(path)));
             if let Some(watch) = watch.as_ref().filter(|_| wanted && is_dir) {
-                watch.lock().unwrap_or_else(PoisonError::into_inner).add(&root, path);
+                watch.lock().add(&root, path);
             }
             wanted
         };

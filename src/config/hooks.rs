@@ -97,6 +97,12 @@ fn half_a_minute() -> u64 {
 }
 
 impl Hook {
+    /// Its `tools` one by one, in lower case. An entry may hold several, as in `file_write|file_edit`.
+    pub fn globs(&self) -> impl Iterator<Item = String> {
+        let parts = self.tools.iter().flat_map(|entry| entry.split(|c| c == '|' || c == ',' && !entry.contains('{')));
+        parts.map(|glob| glob.trim().to_lowercase())
+    }
+
     /// The files that it runs from `root`, directly or through an interpreter.
     pub fn scripts(&self, root: &Path) -> Vec<PathBuf> {
         // A guard has no other reason to name a script, however it runs it.

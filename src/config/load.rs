@@ -113,6 +113,7 @@ impl Project {
         let mut overrides = Layer::from_environment()?.0;
         merge(&mut overrides, flags.0.clone());
 
+        merge(&mut all, denied_above(&root)?.0);
         let mut keyless = false;
         if let Some(path) = file.map(Path::to_owned).or_else(|| trust::config_file(&root)) {
             let mut own = read_layer(&path, &mut warnings)?;
@@ -140,8 +141,12 @@ impl Project {
         let mut all = Table::try_from(journaled)?;
         merge(&mut all, self.flags.0.clone());
         let mut config = finish(all)?;
-        if self.config.endpoint.as_deref().map(without_secrets) == config.endpoint {
-            config.endpoint.clone_from(&self.config.endpoint);
+        for (kept, today) in
+            [(&mut config.endpoint, &self.config.endpoint), (&mut config.web.searxng, &self.config.web.searxng)]
+        {
+            if today.as_deref().map(without_secrets) == *kept {
+                kept.clone_from(today);
+            }
         }
         for backend in &mut config.backends {
             let today = self.config.backends.iter().find(|today| without_secrets(&today.endpoint) == backend.endpoint);
@@ -171,6 +176,21 @@ fn read_layer(path: &Path, warnings: &mut Vec<String>) -> Result<Table> {
     }
     strays.iter().for_each(|stray| drop(stray.remove_from(&mut table)));
     Ok(table)
+}
+
+/// What the configs above `root` in its repository deny. Starting in a subfolder must not uncover those files.
+fn denied_above(root: &Path) -> Result<Layer> {
+    let (top, mut denied) = (root.ancestors().position(|folder| folder.join(".git").exists()), Vec::new());
+    for (up, folder) in root.ancestors().enumerate().skip(1).take(top.unwrap_or(0)) {
+        let Some(file) = trust::config_file(folder) else { continue };
+        denied.extend(read_toml::<Config>(&file)?.0.safety.denied_paths.into_iter().map(|glob| {
+            let is_anchored = glob.trim_end_matches('/').contains('/') && !glob.starts_with(['/', '~', '*']);
+            if is_anchored { "../".repeat(up) + &glob } else { glob }
+        }));
+    }
+    let mut layer = Layer::default();
+    layer.set("safety.denied_paths", (!denied.is_empty()).then_some(denied));
+    Ok(layer)
 }
 
 fn keys(value: &serde_json::Value, prefix: &str) -> Vec<String> {

@@ -23,7 +23,7 @@ pub use load::{Layer, MAX_AGENTS, Project, switched_on, variable};
 pub use mcp::{McpServer, McpSettings};
 pub use settings::{
     AgentSettings, BackendSettings, Config, Consensus, Container, EngineSettings, Mode, Palette, Retry, Runtime,
-    Safety, Secret, Style, SwarmSettings, Thinking,
+    Safety, Secret, Style, SwarmSettings, Thinking, without_secrets,
 };
 pub use spelling::{did_you_mean, nearest};
 pub use telemetry::TelemetrySettings;

@@ -1,6 +1,8 @@
 //! Every setting and its default.
 
 use std::fmt;
+use std::fs::File;
+use std::io::{self, Read};
 use std::num::NonZero;
 use std::path::PathBuf;
 
@@ -119,7 +121,7 @@ fn hide_query<S: Serializer>(endpoint: &str, serializer: S) -> Result<S::Ok, S::
 }
 
 /// `endpoint` without its password, and without the parts of its query that could be keys.
-pub(super) fn without_secrets(endpoint: &str) -> String {
+pub fn without_secrets(endpoint: &str) -> String {
     let Some((address, query)) = endpoint.split_once('?') else { return without_password(endpoint) };
     let is_plain =
         |pair: &&str| pair.split_once('=').is_some_and(|(name, value)| name.ends_with("version") || value.len() < 8);
@@ -140,6 +142,15 @@ pub(super) fn without_password(endpoint: &str) -> String {
 #[derive(Clone, PartialEq, Eq, Deserialize)]
 #[serde(transparent)]
 pub struct Secret(pub String);
+
+impl Secret {
+    /// A new one that nobody can guess.
+    pub fn random() -> io::Result<Self> {
+        let mut bytes = [0; 32];
+        File::open("/dev/urandom")?.read_exact(&mut bytes)?;
+        Ok(Self(super::digest(&bytes)))
+    }
+}
 
 impl fmt::Debug for Secret {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

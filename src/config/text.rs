@@ -5,10 +5,10 @@ use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{BufRead, Read, stdin};
 use std::path::Path;
-use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Result, ensure};
 use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
+use parking_lot::Mutex;
 
 /// The most bytes of one task, or one line, on standard input.
 const MAX_INPUT: u64 = 4 << 20;
@@ -48,7 +48,7 @@ pub fn read_input() -> Result<String> {
 /// Waits for the next line of standard input. `None` at its end.
 pub fn read_line() -> Result<Option<String>> {
     static AHEAD: Mutex<VecDeque<String>> = Mutex::new(VecDeque::new());
-    let mut ahead = AHEAD.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut ahead = AHEAD.lock();
     if ahead.is_empty() {
         ahead.extend(input(false)?.lines().map(String::from));
     }

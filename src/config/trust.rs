@@ -64,7 +64,10 @@ pub fn config_file(root: &Path) -> Option<PathBuf> {
 /// The TOML files in a folder, in order.
 pub fn toml_files(folder: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-    let mut files: Vec<_> = entries.filter(|path| path.extension().is_some_and(|ending| ending == "toml")).collect();
+    // Editors and macOS leave hidden files beside the real ones.
+    let is_shown = |path: &PathBuf| path.file_name().is_some_and(|name| !name.as_encoded_bytes().starts_with(b"."));
+    let is_toml = |path: &PathBuf| path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("toml"));
+    let mut files: Vec<_> = entries.filter(is_shown).filter(is_toml).collect();
     files.sort();
     files
 }

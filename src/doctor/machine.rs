@@ -73,7 +73,7 @@ async fn probe(script: &str, engine: &Path) -> Result<String> {
 /// Runs a command in the sandbox, and gives what that cannot enforce.
 async fn sandbox(project: &Project) -> Result<String> {
     let safety = &project.config.safety;
-    let sandbox = Sandbox::new(&Guard::new(&project.root, safety, &project.dirs)?, safety, &project.dirs);
+    let sandbox = Sandbox::new(&Guard::of(project)?, safety, &project.dirs);
     let job = Job { command: "true", timeout: PATIENCE, network: false, read_only: true, keep: 400, env: &[] };
     let output = sandbox.run(job).await?;
     ensure!(output.ok(), "a command failed in it: {}", output.text.trim());

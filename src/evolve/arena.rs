@@ -81,8 +81,7 @@ impl Arena<'_> {
     pub async fn enter(&self, name: &str, rev: &Rev) -> Result<Entrant> {
         // An earlier tenant's ignored files must not count for this one.
         blocking(|| self.commons.workspace.remove_worktree(name))?;
-        let site = self.commons.worktree(name, rev).await?;
-        site.worktree.iter().try_for_each(|worktree| blocking(|| worktree.reset(rev)))?;
+        let site = self.commons.worktree_at(name, rev).await?;
         Ok(Entrant { rev: rev.clone(), site, readings: Vec::new(), fault: None })
     }
 

@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 use std::num::NonZero;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use futures_util::future::join_all;
+use parking_lot::Mutex;
 
 use super::engine::{Primer, Server};
 use super::members::{Duty, Member};

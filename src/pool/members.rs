@@ -1,7 +1,9 @@
 //! The backends of a pool, and which of them a request may go to.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
 
 use super::admission::{Cache, Limits};
 use super::engine::Primer;
@@ -52,16 +54,16 @@ impl Member {
     }
 
     pub fn rest(&self, time: Duration, asked: bool) {
-        *self.rests.lock().unwrap_or_else(PoisonError::into_inner) = (Instant::now() + time.min(DAY), asked);
+        *self.rests.lock() = (Instant::now() + time.min(DAY), asked);
     }
 
     pub fn is_well(&self) -> bool {
-        self.rests.lock().unwrap_or_else(PoisonError::into_inner).0 <= Instant::now()
+        self.rests.lock().0 <= Instant::now()
     }
 
     /// Drops the `members` that asked to be left alone for longer than `patience`. It is an error if that is all.
     pub fn open_to_requests(members: &mut Vec<Arc<Self>>, patience: Duration) -> Result<(), Error> {
-        let ban = |member: &Arc<Self>| match *member.rests.lock().unwrap_or_else(PoisonError::into_inner) {
+        let ban = |member: &Arc<Self>| match *member.rests.lock() {
             (until, true) => until.saturating_duration_since(Instant::now()),
             _ => Duration::ZERO,
         };

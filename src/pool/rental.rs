@@ -1,6 +1,6 @@
 //! The record of a rented GPU. `foxden provision` writes it, and every pool on this machine reads it.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, DirBuilder};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 
@@ -32,6 +32,11 @@ impl Rentals {
         Self(dirs.state.join("rentals"))
     }
 
+    /// Makes them those of `dirs` too, whose state is a scratch folder.
+    pub fn share_with(&self, dirs: &Dirs) -> Result<()> {
+        Ok(std::os::unix::fs::symlink(&self.0, Self::of(dirs).0)?)
+    }
+
     /// Makes the record with this `tag` live, for as long as the lock is kept.
     pub fn claim(&self, tag: &str) -> Result<RunLock> {
         let made = DirBuilder::new().recursive(true).mode(0o700).create(&self.0);
@@ -41,14 +46,7 @@ impl Rentals {
 
     /// Writes a record whole and durably, for its owner's eyes only.
     pub fn save(&self, rental: &Rental) -> Result<()> {
-        let save = || -> Result<()> {
-            let mut file = tempfile::NamedTempFile::new_in(&self.0)?;
-            serde_json::to_writer(&mut file, rental)?;
-            file.as_file().sync_all()?;
-            file.persist(self.path(&rental.tag))?;
-            Ok(self.0.ancestors().take(2).try_for_each(|folder| File::open(folder)?.sync_all())?)
-        };
-        save().with_context(|| format!("cannot write in {}", self.0.display()))
+        crate::workspace::write_durably(&self.path(&rental.tag), &serde_json::to_vec(rental)?)
     }
 
     /// Deletes the record of a machine that is known to be gone.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Rev;
+use super::{Rev, Verdict};
 
 /// One round of hypotheses, each tried against the same parent.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -36,19 +36,30 @@ pub struct Hypothesis {
     pub rev: Option<Rev>,
 }
 
-/// How something did, from best to worst.
+/// How something is doing, from best to worst, as a gardener would say it. The word always stands beside plain ones.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum Rating {
-    /// A hypothesis that won.
+    /// It succeeded. Of a hypothesis: it won.
     Bloom,
-    /// One that beat its parent, but not the winner.
+    /// It is on its way. Of a hypothesis: it beat its parent, but not the winner.
     Grow,
-    /// One whose gain did not beat the noise.
+    /// It needs attention. Of a hypothesis: its gain did not beat the noise.
     Wilt,
-    /// One that broke something or changed what it may not.
+    /// It failed. Of a hypothesis: it broke something, or changed what it may not.
     #[default]
     Frost,
+}
+
+impl From<Verdict> for Rating {
+    fn from(verdict: Verdict) -> Self {
+        match verdict {
+            Verdict::Verified => Self::Bloom,
+            Verdict::Unverified => Self::Grow,
+            Verdict::Interrupted | Verdict::NeedsConsent => Self::Wilt,
+            Verdict::Failed | Verdict::Aborted | Verdict::Unreachable => Self::Frost,
+        }
+    }
 }
 
 impl std::fmt::Display for Rating {

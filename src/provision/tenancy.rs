@@ -1,7 +1,5 @@
 //! One rental, from the intent to the proof that its pod is gone.
 
-use std::fs::File;
-use std::io::Read;
 use std::panic::AssertUnwindSafe;
 use std::time::{Duration, SystemTime};
 
@@ -13,7 +11,7 @@ use tokio::time::sleep;
 
 use super::runpod::{BRIEFLY, PATIENCE, Pod, refusal, retried};
 use super::{Offer, RunPod, leftovers};
-use crate::config::digest;
+use crate::config::Secret;
 use crate::llm::client_for;
 use crate::pool::{Rental, Rentals};
 
@@ -82,9 +80,7 @@ pub async fn rent(
     stop: impl Future<Output = ()>,
     tell: &Tell,
 ) -> Result<Ending> {
-    let mut random = [0; 32];
-    File::open("/dev/urandom")?.read_exact(&mut random)?;
-    let record = Rental { tag: leftovers::new_tag(), terms: offer.to_string(), key: digest(&random), url: None };
+    let record = Rental { tag: leftovers::new_tag(), terms: offer.to_string(), key: Secret::random()?.0, url: None };
     let lock = rentals.claim(&record.tag)?;
     rentals.save(&record)?;
 

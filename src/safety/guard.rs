@@ -87,6 +87,11 @@ struct Rules {
 }
 
 impl Guard {
+    /// The rules for the project's own tree.
+    pub fn of(project: &config::Project) -> anyhow::Result<Self> {
+        Self::new(&project.root, &project.config.safety, &project.dirs)
+    }
+
     /// The rules for the user's tree at `root`.
     pub fn new(root: &Path, safety: &config::Safety, dirs: &Dirs) -> anyhow::Result<Self> {
         Self::at_home(root, safety, dirs, std::env::home_dir())

@@ -3,14 +3,16 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, RwLock};
+use std::sync::{Arc, OnceLock};
 
+use parking_lot::{Mutex, RwLock};
 use regex::{Captures, Regex};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::config::digest;
+use super::Guard;
+use crate::config::{Project, digest};
 
 /// Anything shorter turns up in ordinary text.
 const MIN_SECRET: usize = 8;
@@ -63,9 +65,15 @@ impl Masker {
         masker
     }
 
+    /// Also hides the key in the project's settings, and the secrets in the files that its `guard` denies.
+    pub fn of(project: &Project, guard: Option<&Guard>) -> Self {
+        let key = project.config.api_key.iter().map(|key| key.0.clone());
+        Self::new(key.chain(guard.into_iter().flat_map(Guard::secrets)))
+    }
+
     /// Hides `secrets` too from now on.
     pub fn learn(&self, secrets: impl IntoIterator<Item = String>) {
-        let mut known = self.known.write().unwrap_or_else(PoisonError::into_inner);
+        let mut known = self.known.write();
         known.extend(secrets.into_iter().filter(|secret| secret.len() >= MIN_SECRET).inspect(|it| drop(self.hide(it))));
         known.sort_by(|a, b| (b.len(), b).cmp(&(a.len(), a)));
         known.dedup();
@@ -88,7 +96,7 @@ impl Masker {
     /// Replaces each secret with a placeholder that depends on that secret alone.
     pub fn mask<'a>(&self, text: &'a str) -> Cow<'a, str> {
         let mut text = Cow::Borrowed(text);
-        for secret in self.known.read().unwrap_or_else(PoisonError::into_inner).iter() {
+        for secret in self.known.read().iter() {
             if text.contains(secret.as_str()) {
                 text = text.replace(secret.as_str(), &placeholder(secret)).into();
             }
@@ -143,7 +151,7 @@ impl Masker {
     /// Puts back the secrets that this masker has hidden. After a restart it knows a token again once it has masked
     /// it again, so mask a file's present text before unmasking an edit of that file.
     pub fn unmask<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        let (seen, mut plain, mut done) = (self.seen(), String::new(), 0);
+        let (seen, mut plain, mut done) = (self.seen.lock(), String::new(), 0);
         for (at, _) in text.match_indices(OPENING) {
             if let Some(secret) = text.get(at..at + PLACEHOLDER_LEN).and_then(|name| seen.get(name)) {
                 plain.extend([&text[done..at], secret]);
@@ -155,12 +163,8 @@ impl Masker {
 
     fn hide(&self, secret: &str) -> String {
         let name = placeholder(secret);
-        self.seen().insert(name.clone(), secret.into());
+        self.seen.lock().insert(name.clone(), secret.into());
         name
-    }
-
-    fn seen(&self) -> MutexGuard<'_, HashMap<String, String>> {
-        self.seen.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -176,11 +176,7 @@ impl Conversation {
 
     /// `text` without the secrets in it.
     pub fn mask(&self, text: &str) -> String {
-        let Project { root, config, dirs, .. } = &self.project;
-        let own = || {
-            let secrets = Guard::new(root, &config.safety, dirs).map(|guard| guard.secrets()).unwrap_or_default();
-            Masker::new(config.api_key.iter().map(|key| key.0.clone()).chain(secrets))
-        };
+        let own = || Masker::of(&self.project, Guard::of(&self.project).ok().as_ref());
         self.run.as_ref().map_or_else(|| self.masker.get_or_init(own), |run| &run.commons().masker).mask(text).into()
     }
 

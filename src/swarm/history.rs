@@ -149,5 +149,5 @@ pub fn prune(project: &Project, keep: usize) -> Result<Vec<String>> {
 
 /// The snapshots and worktrees of `run`.
 pub fn workspace(project: &Project, run: &str) -> Result<Workspace> {
-    Workspace::open(&Guard::new(&project.root, &project.config.safety, &project.dirs)?, &project.state(), run)
+    Workspace::open(&Guard::of(project)?, &project.state(), run)
 }

@@ -51,7 +51,7 @@ pub struct Launch {
     /// Set for a proposal: the texts that stand in for files in its worktree.
     pub(super) drafts: Option<BTreeMap<String, String>>,
     /// For a resumed run, the commands in today's settings. They may have the secrets that the journal's lack.
-    commands: Vec<String>,
+    pub(super) commands: Vec<String>,
 }
 
 impl Launch {
@@ -170,6 +170,7 @@ impl Launch {
         commons.servers = servers.unwrap_or(commons.servers);
         commons.reviews_plans = self.reviews_plans;
         tools.into_iter().for_each(|tool| commons.tools.add(tool));
+        commons.idle_hooks().for_each(|text| journal.show(Event::Note { text }));
         if is_new {
             commons.complete_charter()?;
         }

@@ -38,19 +38,17 @@ pub async fn work(commons: &Commons, chore: Chore) -> Result<()> {
     Ok(())
 }
 
-async fn site_at(commons: &Commons, rev: &Rev) -> Result<Site> {
-    let site = commons.worktree(NAME, rev).await?;
-    site.worktree.iter().try_for_each(|worktree| blocking(|| worktree.reset(rev)))?;
-    Ok(site)
-}
-
 async fn check(commons: &Commons, rev: &Rev, checks: &[Check]) -> Result<Report> {
-    if checks.is_empty() { Ok(Report::default()) } else { commons.check(&site_at(commons, rev).await?, checks).await }
+    if checks.is_empty() {
+        Ok(Report::default())
+    } else {
+        commons.check(&commons.worktree_at(NAME, rev).await?, checks).await
+    }
 }
 
 /// One task for each independent fault that the failing checks show, or else one for the whole goal.
 async fn split(commons: &Commons, tip: &Tip) -> Result<Vec<Task>> {
-    let (Site { guard, .. }, goal) = (site_at(commons, &tip.rev).await?, &commons.charter.goal);
+    let (Site { guard, .. }, goal) = (commons.worktree_at(NAME, &tip.rev).await?, &commons.charter.goal);
     let faults = blocking(|| rewrite::split(guard.root(), &|path: &Path| guard.allows(path), goal, &tip.report));
     if faults.len() < 2 {
         return Ok(vec![Task::whole(MAIN, goal)]);

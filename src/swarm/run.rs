@@ -9,11 +9,10 @@ use tokio::task::JoinHandle;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::coordinator::Request;
+use super::history;
 use super::root::aborted;
-use super::{Launch, history};
-use crate::config::Project;
 use crate::journal::{RunLock, Store};
-use crate::protocol::{Command, Entry, Event, Image, Shape, Verdict};
+use crate::protocol::{Command, Entry, Event, Shape, Verdict};
 use crate::supervise::Link;
 use crate::telemetry::Observer;
 use crate::tools::{Commons, Desk};
@@ -32,16 +31,6 @@ pub struct Run {
 }
 
 impl Run {
-    /// Starts work on `goal`, with `images` to look at. [`Launch`] has more options.
-    pub async fn start(project: Project, shape: Shape, goal: &str, images: Vec<Image>) -> Result<Self> {
-        Launch { images, ..Launch::new(project) }.start(shape, goal).await
-    }
-
-    /// Carries on with the run that has this id, under its own settings and checks.
-    pub async fn resume(project: Project, run: &str) -> Result<Self> {
-        Launch::new(project).resume(run).await
-    }
-
     pub(super) fn new(
         commons: Arc<Commons>,
         coordinator: Link<Request>,

@@ -132,8 +132,7 @@ impl Hand<'_> {
         };
         let result = Desk::new(self.commons.clone(), self.key).for_step().call(call).await?;
         let text = result.text.strip_prefix("Error: ").filter(|_| result.failed).unwrap_or(&result.text);
-        let bad_end = re!(r"(^|\n)\[(exit [1-9]|killed by signal|timed out after)[^\n]*\]$");
-        ensure!(!result.failed && (name == "file_read" || !bad_end.is_match(text)), text.replace(STDERR_FOLLOWS, ""));
+        ensure!(!result.failed, text.replace(STDERR_FOLLOWS, ""));
         let stdout = text.rsplit_once(STDERR_FOLLOWS).filter(|_| name == "shell_exec");
         Ok(stdout.map_or(text, |(stdout, _)| stdout.trim_end_matches('\n')).into())
     }

@@ -1,11 +1,12 @@
 //! Serves `/metrics`: the pool's own, and those of the agents and the merge queue of every run in this process.
 
 use std::net::{SocketAddr, TcpListener};
-use std::sync::{Arc, LazyLock, Mutex, PoisonError, Weak};
+use std::sync::{Arc, LazyLock, Weak};
 
 use anyhow::{Context, Result};
 use axum::Router;
 use axum::routing::get;
+use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -32,7 +33,7 @@ static RUNS: Mutex<Vec<Weak<Commons>>> = Mutex::new(Vec::new());
 
 /// Adds a run to the metrics. The first starts the server, which stays for as long as the process.
 pub fn watch(address: SocketAddr, run: &Arc<Commons>) -> Result<()> {
-    let mut runs = RUNS.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut runs = RUNS.lock();
     if runs.is_empty() {
         let listener = TcpListener::bind(address).with_context(|| format!("no metrics are served on {address}"))?;
         listener.set_nonblocking(true)?;
@@ -61,7 +62,7 @@ pub fn count(event: &Event, run: &Commons) {
 }
 
 fn page() -> String {
-    let runs: Vec<_> = RUNS.lock().unwrap_or_else(PoisonError::into_inner).iter().filter_map(Weak::upgrade).collect();
+    let runs: Vec<_> = RUNS.lock().iter().filter_map(Weak::upgrade).collect();
     let [agents, tasks]: [Family<Labels, Gauge>; 2] = Default::default();
     let (queue, mut registry) = (<Gauge>::default(), Registry::with_prefix("foxden"));
     for run in &runs {

@@ -1,8 +1,7 @@
 //! Finding one's way in code: the tools on the index.
 
-use std::sync::{Mutex, PoisonError};
-
 use anyhow::{Context, Result, ensure};
+use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
@@ -55,7 +54,7 @@ impl Call<'_> {
         let (guard, commons) = (&self.gate.site().await?.guard, &self.gate.commons);
         let kept = self.kept::<Mutex<Option<Index>>>();
         blocking(|| {
-            let mut kept = kept.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut kept = kept.lock();
             let is_new = kept.is_none();
             let index = kept.take().map_or_else(|| Index::open(guard.clone(), &commons.project.state()), Ok)?;
             let index = kept.insert(index);

@@ -70,10 +70,10 @@ impl Commons {
             ensure!(names_key(name), "api_key_env: end `{name}` with _KEY or _TOKEN, so that commands never get it");
         }
         let hooks = Hooks::new(&project);
-        let guard = Guard::new(&project.root, &config.safety, &project.dirs)?.locking(hooks.controls(&project));
+        let guard = Guard::of(&project)?.locking(hooks.controls(&project));
         let servers = Servers::new(&project);
-        let keys = config.api_key.iter().map(|key| key.0.clone()).chain(servers.secrets());
-        let masker = Masker::new(keys.chain(guard.secrets()));
+        let masker = Masker::of(&project, Some(&guard));
+        masker.learn(servers.secrets());
         for command in charter.config.commands().chain(charter.checks.iter_mut().map(|check| &mut check.command)) {
             masker.learn_command(command);
             *command = masker.mask(command).into();

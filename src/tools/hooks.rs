@@ -5,10 +5,10 @@
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Result, anyhow, ensure};
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::registry::Arguments;
@@ -65,29 +65,35 @@ impl Hooks {
 
     fn on(&self, event: HookEvent, tool: Option<&str>) -> impl Iterator<Item = &Armed> {
         self.armed.iter().filter(move |Armed { hook, .. }| {
-            let named = |tool: &str| hook.tools.iter().any(|glob| covers(&glob.to_lowercase(), &tool.to_lowercase()));
+            let named = |tool: &str| hook.globs().any(|glob| covers(&glob, &tool.to_lowercase()));
             hook.event == event && (hook.tools.is_empty() || tool.is_none_or(named))
         })
     }
 
-    fn settings(&self) -> MutexGuard<'_, HookSettings> {
-        self.settings.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub fn has(&self, preset: Preset) -> bool {
-        self.settings().presets.contains(&preset)
+        self.settings.lock().presets.contains(&preset)
     }
 }
 
 impl Commons {
     /// The presets that are on now, and the user's own hooks.
     pub fn hooks(&self) -> HookSettings {
-        self.hooks.settings().clone()
+        self.hooks.settings.lock().clone()
+    }
+
+    /// A warning for each name in a hook's `tools` that is no tool's, since that hook would not run where it is meant to.
+    pub fn idle_hooks(&self) -> impl Iterator<Item = String> {
+        let globs =
+            self.hooks.armed.iter().flat_map(|armed| armed.hook.globs()).filter(|glob| !glob.starts_with("mcp"));
+        let is_idle = |glob: &String| !self.tools.all().iter().any(|tool| covers(glob, &tool.spec.name.to_lowercase()));
+        globs
+            .filter(is_idle)
+            .map(|glob| format!("a hook is for `{glob}`, which matches no tool; `foxden tools` lists them"))
     }
 
     /// Switches a preset on or off for the rest of the run.
     pub fn switch_preset(&self, preset: Preset, on: bool) {
-        self.hooks.settings().switch(preset, on);
+        self.hooks.settings.lock().switch(preset, on);
     }
 
     /// Runs what is due when work ends with `summary`. Nothing here changes the verdict.

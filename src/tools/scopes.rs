@@ -1,6 +1,6 @@
 //! Which running task may write which files.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use parking_lot::Mutex;
 
 use crate::protocol::Task;
 
@@ -11,18 +11,18 @@ pub struct Scopes(Mutex<Vec<Task>>);
 impl Scopes {
     /// Makes `running` the tasks that own files. One that was already running keeps its claims.
     pub fn update<'a>(&self, running: impl Iterator<Item = &'a Task>) {
-        let mut tasks = self.lock();
+        let mut tasks = self.0.lock();
         *tasks = running.map(|task| tasks.iter().find(|known| known.id == task.id).unwrap_or(task).clone()).collect();
     }
 
     /// The tasks that own files, each with its claims.
     pub fn running(&self) -> Vec<Task> {
-        self.lock().clone()
+        self.0.lock().clone()
     }
 
     /// Gives `path` to `task` and says whether that widened its scope, or else names the task that owns it.
     pub fn claim(&self, task: &str, path: &str) -> Result<bool, String> {
-        let mut tasks = self.lock();
+        let mut tasks = self.0.lock();
         if tasks.iter().all(|known| known.id != task || known.owns(path)) {
             return Ok(false);
         }
@@ -31,9 +31,5 @@ impl Scopes {
         }
         tasks.iter_mut().filter(|known| known.id == task).for_each(|known| known.files.push(path.into()));
         Ok(true)
-    }
-
-    fn lock(&self) -> MutexGuard<'_, Vec<Task>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

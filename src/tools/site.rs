@@ -48,13 +48,21 @@ impl Commons {
             self.allow_own_commands().await?;
             self.audit(HARNESS, "setup", command.into(), "allowed")?;
             let (command, timeout) = (&self.unmasked(command)?, self.check_timeout());
-            let output = sandbox.run(Job { command, timeout, network: true, read_only: false, keep: 2_000, env: &[] }).await?;
+            let output =
+                sandbox.run(Job { command, timeout, network: true, read_only: false, keep: 2_000, env: &[] }).await?;
             let reason = format!("the worktree setup command `{command}` failed:\n{}", output.text);
             let reason = self.masker.mask(&reason).into();
             ensure!(output.ok(), Halt { verdict: Verdict::Aborted, reason });
             blocking(|| worktree.mark_set_up())?;
         }
         Ok(Site { guard, sandbox, worktree: Some(worktree), stirred: false.into() })
+    }
+
+    /// The worktree called `name`, with the files of `rev` whatever it held before.
+    pub async fn worktree_at(&self, name: &str, rev: &Rev) -> Result<Site> {
+        let site = self.worktree(name, rev).await?;
+        site.worktree.iter().try_for_each(|worktree| blocking(|| worktree.reset(rev)))?;
+        Ok(site)
     }
 
     /// Runs `checks` at `site`, after fetching the dependencies that it lacks.
@@ -88,7 +96,8 @@ impl Commons {
         self.allow_own_commands().await?;
         self.audit(HARNESS, "measure", command.into(), "allowed")?;
         let env = &[("PYTHONDONTWRITEBYTECODE", "1"), ("CARGO_NET_OFFLINE", "true"), ("NO_COLOR", "1")];
-        let (script, timeout) = (format!("{}; {}", checks::IN_VIRTUALENV, self.unmasked(command)?), self.check_timeout());
+        let (script, timeout) =
+            (format!("{}; {}", checks::IN_VIRTUALENV, self.unmasked(command)?), self.check_timeout());
         let started = Instant::now();
         let output = site
             .sandbox
@@ -160,9 +169,7 @@ impl Commons {
             return Ok(None);
         }
         let rev = blocking(|| self.workspace.snapshot())?;
-        let site = self.worktree("unchanged", &rev).await?;
-        site.worktree.iter().try_for_each(|worktree| blocking(|| worktree.reset(&rev)))?;
-        Ok(Some(site))
+        self.worktree_at("unchanged", &rev).await.map(Some)
     }
 
     /// Fetches the dependencies that `site` lacks, since commands have no network to do it themselves.

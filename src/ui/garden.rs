@@ -9,9 +9,10 @@ use ratatui::text::{Line, Span};
 use serde::Serialize;
 
 use super::text::{Rows, printable, wrap};
-use super::{Output, Status, Theme, Tone};
+use super::{Output, Theme, Tone};
 use crate::checks::is_test;
 use crate::config::{Project, read_text};
+use crate::protocol::Rating;
 use crate::safety::{Access, Guard};
 use crate::workspace::commit_times;
 
@@ -22,11 +23,11 @@ const LISTED: usize = 8;
 /// The lines from which a plant is one row taller.
 const HEIGHTS: [usize; 2] = [60, 250];
 /// Each status with its plant, its plant in ASCII, and its meaning.
-const KINDS: [(Status, &str, &str, &str); 4] = [
-    (Status::Bloom, "✿", "@", "tested"),
-    (Status::Grow, "♣", "Y", "no tests yet"),
-    (Status::Wilt, "ɼ", "r", "big or busy"),
-    (Status::Frost, "❄", "*", "idle a year"),
+const KINDS: [(Rating, &str, &str, &str); 4] = [
+    (Rating::Bloom, "✿", "@", "tested"),
+    (Rating::Grow, "♣", "Y", "no tests yet"),
+    (Rating::Wilt, "ɼ", "r", "big or busy"),
+    (Rating::Frost, "❄", "*", "idle a year"),
 ];
 
 /// One source file.
@@ -42,12 +43,7 @@ pub struct Plant {
     churn: usize,
     /// Whether it holds tests, or a test file names it.
     tested: bool,
-    #[serde(serialize_with = "word")]
-    status: Status,
-}
-
-fn word<S: serde::Serializer>(status: &Status, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_str(status.word())
+    status: Rating,
 }
 
 /// A project's source files.
@@ -60,7 +56,7 @@ pub struct Garden {
 impl Garden {
     /// Looks at the source files under `path`, leaving out what git ignores and what the path rules deny.
     pub fn survey(project: &Project, path: &str) -> Result<Self> {
-        let guard = Guard::new(&project.root, &project.config.safety, &project.dirs)?;
+        let guard = Guard::of(project)?;
         let start = guard.resolve(path, Access::Read)?;
         ensure!(start.absolute().exists(), "{path} does not exist");
         let foreign = re!(r"(^|/)(node_modules|venv|target|vendor)$|\.min\.js$");
@@ -93,7 +89,7 @@ impl Garden {
                 idle_days: days(times.first()),
                 churn: times.iter().filter(|time| now - **time < 90 * DAY).count(),
                 tested: is_test(&path) || re!(r"(?m)^\s*(#\[(cfg\(test\)|(\w+::)?test)\]|@Test\b)").is_match(&text),
-                status: Status::Grow,
+                status: Rating::Grow,
                 path,
             };
             plants.extend(file.path().starts_with(start.absolute()).then_some(plant));
@@ -101,10 +97,10 @@ impl Garden {
         for plant in &mut plants {
             plant.tested |= module(&plant.path).is_some_and(|name| named.contains(name));
             plant.status = match plant {
-                Plant { tested: true, .. } => Status::Bloom,
-                Plant { idle_days: 365.., .. } => Status::Frost,
-                Plant { churn: 5.., .. } | Plant { lines: 300.., .. } => Status::Wilt,
-                _ => Status::Grow,
+                Plant { tested: true, .. } => Rating::Bloom,
+                Plant { idle_days: 365.., .. } => Rating::Frost,
+                Plant { churn: 5.., .. } | Plant { lines: 300.., .. } => Rating::Wilt,
+                _ => Rating::Grow,
             };
         }
         plants.sort_by(|a, b| a.path.cmp(&b.path));
@@ -131,7 +127,7 @@ impl Garden {
             let lines: usize = plants.iter().map(|plant| plant.lines).sum();
             let size = theme.span(Tone::Muted, format!("  files {}, lines {lines}", plants.len()));
             rows.push(Line::from(vec![theme.span(Tone::Accent, printable(folder)), size]));
-            plants.sort_by_key(|plant| std::cmp::Reverse((plant.status == Status::Wilt, plant.churn, plant.lines)));
+            plants.sort_by_key(|plant| std::cmp::Reverse((plant.status == Rating::Wilt, plant.churn, plant.lines)));
             let rest = plants.split_off(if output.verbose { plants.len() } else { plants.len().min(LISTED) }).len();
             rows.extend(plants.iter().map(|plant| plant.row(theme)));
             rows.extend(
@@ -165,7 +161,7 @@ impl Garden {
         if self.plants.is_empty() {
             return vec!["No source files grow here.".into()];
         }
-        let kind = |(status, .., meaning): (Status, &str, &str, &str)| {
+        let kind = |(status, .., meaning): (Rating, &str, &str, &str)| {
             let count = self.plants.iter().filter(|plant| plant.status == status).count();
             Line::from(vec![crown(status, theme), theme.status(status), format!(" {count} {meaning}").into()])
         };
@@ -173,16 +169,17 @@ impl Garden {
     }
 }
 
-fn crown(status: Status, theme: Theme) -> Span<'static> {
+fn crown(status: Rating, theme: Theme) -> Span<'static> {
     let (_, fancy, plain, _) = KINDS[status as usize];
-    theme.span(status.tone(), format!("{} ", theme.glyph(fancy, plain)))
+    theme.span(status.into(), format!("{} ", theme.glyph(fancy, plain)))
 }
 
 impl Plant {
     fn row(&self, theme: Theme) -> Line<'static> {
         let Self { path, lines, age_days, churn, tested, status, .. } = self;
         let name = printable(path.rsplit('/').next().unwrap_or(path)).replace('\n', " ");
-        let name = " ".repeat(6 - status.word().len()) + &console::pad_str(&name, 22, console::Alignment::Left, None);
+        let name =
+            " ".repeat(6 - status.to_string().len()) + &console::pad_str(&name, 22, console::Alignment::Left, None);
         let tests = if *tested { "tested" } else { "no tests" };
         let age = format!("{age_days}d");
         let facts = theme.span(Tone::Muted, format!("{lines:>5} lines  age {age:<6} churn {churn:<3} {tests}"));

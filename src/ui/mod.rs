@@ -30,10 +30,10 @@ pub use prompt::Prompt;
 use ratatui::text::{Line, Span};
 pub use screen::{Input, Live, Screen, Signals};
 use serde::Serialize;
-pub use theme::{Status, Theme, Tone};
+pub use theme::{Theme, Tone};
 
 use crate::config::Palette;
-use crate::protocol::{Entry, Event, Summary};
+use crate::protocol::{Entry, Event, Rating, Summary};
 
 /// How to print.
 #[derive(Clone, Copy, Debug, Default)]
@@ -90,7 +90,7 @@ impl Output {
     }
 
     /// Prints a line on standard error, after the word for `status`.
-    pub fn remark(self, status: Status, text: &str) {
+    pub fn remark(self, status: Rating, text: &str) {
         let theme = self.error_theme();
         self.styled_warn(&format!("{} {}", theme.print(theme.status(status)), tame(text)));
     }
@@ -119,8 +119,8 @@ impl Output {
         if let Some(branch) = &summary.branch {
             writeln!(text, "The commits are on the branch {branch}.")?;
         }
-        let status = Status::from(summary.verdict);
-        let label = theme.print(Span::styled(summary.verdict.label(), theme.style(status.tone()).bold()));
+        let status = Rating::from(summary.verdict);
+        let label = theme.print(Span::styled(summary.verdict.label(), theme.style(status.into()).bold()));
         write!(text, "{} ", theme.print(theme.status(status)))?;
         write!(text, "Run {}, {label}: {}", summary.run, tame(&summary.reason))?;
         if summary.verdict.resumable() {

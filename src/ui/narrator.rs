@@ -5,10 +5,10 @@ use std::fmt::Display;
 
 use ratatui::text::Span;
 
-use super::{Output, Status, Tone, headline, tame};
+use super::{Output, Tone, headline, tame};
 use crate::config::Style;
 use crate::protocol::flow::Ending;
-use crate::protocol::{Duty, Event, Hypothesis, Outcome, Report, Shape, ToolCall, Usage, clip};
+use crate::protocol::{Duty, Event, Hypothesis, Outcome, Rating, Report, Shape, ToolCall, Usage, clip};
 
 const WIDTH: usize = 110;
 
@@ -38,14 +38,14 @@ impl Narrator {
         let speaker = format!("{}{}", speaker(event), worker.unwrap_or_default());
         let (theme, column) = (self.output.error_theme(), if self.output.compact { 0 } else { 12 });
         let text = tame(text.trim_end()).replace('\n', &format!("\n{:column$} ", ""));
-        let text = Span::styled(text, status.map(|status| theme.style(status.tone())).unwrap_or_default());
+        let text = Span::styled(text, status.map(|status| theme.style(status.into())).unwrap_or_default());
         Some(theme.print(vec![theme.span(Tone::Muted, format!("{speaker:<column$} ")), text]))
     }
 
-    pub(super) fn words(&mut self, event: &Event) -> Option<(Option<Status>, String)> {
+    pub(super) fn words(&mut self, event: &Event) -> Option<(Option<Rating>, String)> {
         let plain = |text: String| Some((None, text));
         let [good, wary, bad] =
-            [Status::Bloom, Status::Wilt, Status::Frost].map(|status| move |text: String| Some((Some(status), text)));
+            [Rating::Bloom, Rating::Wilt, Rating::Frost].map(|status| move |text: String| Some((Some(status), text)));
         match event {
             Event::Started(charter) if matches!(charter.shape, Shape::Solo | Shape::Workflow) => {
                 plain(format!("run {}", charter.run))

@@ -5,7 +5,7 @@ use ratatui::symbols::border;
 use ratatui::text::{Line, Span};
 
 use crate::config::Palette;
-use crate::protocol::Verdict;
+use crate::protocol::Rating;
 
 /// What a piece of text is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,39 +24,9 @@ pub enum Tone {
     Bad,
 }
 
-/// How something is doing, as a gardener would say it. The word always stands beside plain ones.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Status {
-    /// It succeeded.
-    Bloom,
-    /// It is under way.
-    Grow,
-    /// It needs attention.
-    Wilt,
-    /// It failed.
-    Frost,
-}
-
-impl Status {
-    /// Its word, in capitals.
-    pub fn word(self) -> &'static str {
-        ["BLOOM", "GROW", "WILT", "FROST"][self as usize]
-    }
-
-    /// The tone that goes with it.
-    pub fn tone(self) -> Tone {
-        [Tone::Good, Tone::Accent, Tone::Wary, Tone::Bad][self as usize]
-    }
-}
-
-impl From<Verdict> for Status {
-    fn from(verdict: Verdict) -> Self {
-        match verdict {
-            Verdict::Verified => Self::Bloom,
-            Verdict::Unverified => Self::Grow,
-            Verdict::Interrupted | Verdict::NeedsConsent => Self::Wilt,
-            Verdict::Failed | Verdict::Aborted | Verdict::Unreachable => Self::Frost,
-        }
+impl From<Rating> for Tone {
+    fn from(rating: Rating) -> Self {
+        [Self::Good, Self::Accent, Self::Wary, Self::Bad][rating as usize]
     }
 }
 
@@ -108,9 +78,9 @@ impl Theme {
     }
 
     /// The word for `status`.
-    pub fn status(self, status: Status) -> Span<'static> {
+    pub fn status(self, status: Rating) -> Span<'static> {
         let style = if self.palette == Palette::HighContrast { Self::filled } else { Self::style };
-        Span::styled(status.word(), style(self, status.tone()).bold())
+        Span::styled(status.to_string(), style(self, status.into()).bold())
     }
 
     /// `line` as plain output: with no escape sequence at all unless there is colour.

@@ -23,12 +23,13 @@ mod worktree;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock};
+use std::sync::{Arc, OnceLock};
 
 use anyhow::Result;
+use parking_lot::{Mutex, RwLock};
 
 pub use self::deliver::Delivery;
-pub(crate) use self::disk::FILE_BYTES;
+pub(crate) use self::disk::{FILE_BYTES, write_durably};
 pub use self::merge::Merged;
 use self::repository::Repository;
 pub use self::repository::commit_times;
@@ -117,7 +118,7 @@ impl Workspace {
     /// Drops the run's worktrees and private refs, after which it cannot be resumed or undone. Its branch stays.
     pub fn forget(&self) -> Result<()> {
         self.clear()?;
-        *self.0.latest.lock().unwrap_or_else(PoisonError::into_inner) = Latest::default();
+        *self.0.latest.lock() = Latest::default();
         self.store()?.forget()
     }
 

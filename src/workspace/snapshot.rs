@@ -2,7 +2,6 @@
 
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::sync::PoisonError;
 
 use anyhow::Result;
 
@@ -52,7 +51,7 @@ impl Workspace {
     ///
     /// Small ignored and denied files are kept too, for undo alone. Two snapshots are `==` only if those agree as well.
     pub fn snapshot(&self) -> Result<Rev> {
-        let latest = &mut *self.0.latest.lock().unwrap_or_else(PoisonError::into_inner);
+        let latest = &mut *self.0.latest.lock();
         latest.consult(self.0.repository())?;
         // Taken out, so that after a failure the next snapshot looks at everything.
         let (last, changed) = (latest.snapshot.take(), latest.watch.as_mut().and_then(Watch::changed));
@@ -94,7 +93,7 @@ impl Workspace {
 
     /// Lists and stores all of the user's tree.
     pub(super) fn scan(&self, store: &mut Store) -> Result<(Vec<Found>, State)> {
-        let latest = &mut *self.0.latest.lock().unwrap_or_else(PoisonError::into_inner);
+        let latest = &mut *self.0.latest.lock();
         latest.consult(self.0.repository())?;
         self.scan_with(latest, store)
     }

@@ -110,3 +110,11 @@ fn resuming_runs_only_the_trials_that_are_left() {
     let ran = den.foxden(&["eval", "--resume", "--json"]).exits(0);
     assert_eq!(rows(&ran).iter().map(|row| &row["round"]).collect::<Vec<_>>(), [2, 3]);
 }
+
+#[test]
+fn a_reader_that_leaves_early_does_not_make_it_a_success() {
+    let (den, (reader, writer)) = (Den::folder(&[]), std::io::pipe().unwrap());
+    drop(reader);
+    let ran = den.command(&["eval", "--verify", "py_grades"]).stdout(writer).output().unwrap();
+    assert_eq!(ran.status.code(), Some(141));
+}

@@ -175,3 +175,11 @@ fn a_swarm_meets_the_guards_and_its_result_is_one_commit() {
     assert_eq!(den.git(&["show", "--name-only", "--format=%s"]), "Do the work\n\na\nb\n");
     assert!(!den.has("forbidden") && den.read("bin/guard.sh") == GUARD);
 }
+
+#[test]
+fn a_guard_takes_alternatives_and_a_name_that_is_no_tools_is_pointed_out() {
+    let den = Den::repo(&[]);
+    den.configure(&(hook("PreToolUse", "false") + "tools = ['file_edit|file_write', 'shellexec']"));
+    den.with(&Model::steps(vec![write("a", "")]), &["-y", "run", "Look"]).says("`shellexec`, which matches no tool");
+    assert!(!den.has("a"));
+}

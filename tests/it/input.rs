@@ -129,3 +129,19 @@ fn a_misspelt_key_in_a_role_a_scenario_or_a_workflow_is_refused_with_the_right_o
         den.foxden(&command).exits(2).says(&format!("did you mean `{meant}`?"));
     }
 }
+
+#[test]
+fn a_task_may_start_with_a_dash_but_a_mistyped_flag_is_no_task() {
+    let (den, model) = (Den::folder(&[(".foxden/roles/._coder.toml", "\0\u{5}")]), Model::steps(vec![]));
+    den.foxden(&["trust"]).exits(0);
+    den.with(&model, &["run", "- what is a?\n- and b?", "-y"]).exits(0);
+    den.with(&model, &["-y", "-p", "--flag is what?"]).exits(0);
+    assert!(model.told("coder").contains("--flag is what?"));
+    den.with(&model, &["multi-chat", "--agnets"]).exits(2).says("no such flag");
+}
+
+#[test]
+fn numbers_in_quotes_reach_a_tool_through_tool_call_too() {
+    let arguments = serde_json::json!({"name": "bm25_search", "arguments": {"query": "add", "limit": "3"}});
+    Den::folder(&CALC).expect("run", &[(call("tool_call", arguments), "calc.py:")]);
+}

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use foxden::config::{Dirs, Layer, Project};
 use foxden::protocol::{Command, Event, Shape, Verdict};
-use foxden::swarm::Run;
+use foxden::swarm::Launch;
 use rustix::process::Signal;
 use serde_json::json;
 
@@ -219,7 +219,7 @@ fn an_agent_killed_through_the_library_comes_back_and_its_command_does_not() {
     let project = Project::load(&den.root, Dirs::under(&den.home), None, Layer::default()).unwrap();
     let (mut restarted, mut verdict) = (Vec::new(), None);
     tokio::runtime::Runtime::new().unwrap().block_on(async {
-        let mut run = Run::start(project, Shape::Swarm, "Do the work", Vec::new()).await.unwrap();
+        let mut run = Launch::new(project).start(Shape::Swarm, "Do the work").await.unwrap();
         while let Some(entry) = run.next().await {
             match &entry.event {
                 Event::Calling { agent, .. } => {

@@ -85,3 +85,12 @@ fn completions_and_man_pages_name_the_commands_whatever_the_config() {
     den.foxden(&["man", "pages"]).exits(0);
     assert!(den.read("pages/foxden-demo.1").contains("speed"));
 }
+
+#[test]
+fn init_and_memory_store_no_key() {
+    let (den, model, token) = (Den::folder(&[]), Model::steps(vec![]), format!("ghp_{}", "a1".repeat(18)));
+    den.foxden(&["init", "-y", "--endpoint", &format!("{}?key={token}", model.url)]).exits(0).says("left out");
+    assert!(!den.read("foxden.toml").contains(&token));
+    den.foxden(&["memory", "add", &format!("Deploy with {token}")]).exits(0);
+    den.assert_not_stored(&token);
+}

@@ -136,6 +136,8 @@ fn an_agent_cannot_give_itself_trust() {
 fn a_config_that_an_agent_broke_can_be_undone() {
     let den = Den::repo(&[]);
     den.expect("run", &[(write("foxden.toml", "not toml"), "Wrote")]);
+    den.foxden(&["--plan", "undo"]);
+    assert!(den.has("foxden.toml"));
     den.foxden(&["undo"]).exits(0);
     assert!(!den.has("foxden.toml"));
 }

@@ -15,7 +15,7 @@ use tokio::time::{sleep, timeout};
 
 use super::gguf;
 use super::machine::{Layout, Machine, Shape};
-use crate::config::{Secret, digest};
+use crate::config::Secret;
 
 const POLL: Duration = Duration::from_millis(50);
 /// Time enough to read the largest model from a slow disk.
@@ -47,10 +47,8 @@ pub struct Server {
 
 impl Launch {
     pub(super) fn new(program: PathBuf, model: PathBuf, machine: Machine, args: Vec<String>) -> Result<Self> {
-        let mut random = [0; 32];
-        File::open("/dev/urandom")?.read_exact(&mut random)?;
         let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
-        Ok(Self { program, shape: gguf::shape(&model)?, model, machine, args, port, key: Secret(digest(&random)) })
+        Ok(Self { program, shape: gguf::shape(&model)?, model, machine, args, port, key: Secret::random()? })
     }
 
     /// The GGUF file.

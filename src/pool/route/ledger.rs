@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 use std::{fs, io};
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::{Candidate, Ranking, Topic};
@@ -116,12 +117,12 @@ impl Ledger {
 
     /// Looks at what is known.
     pub fn read<T>(&self, with: impl FnOnce(&Learnt) -> T) -> T {
-        with(self.state().learnt.get_or_insert_with(|| self.load()))
+        with(self.state.lock().learnt.get_or_insert_with(|| self.load()))
     }
 
     /// Learns `note` now, and writes it soon.
     pub fn note(self: &Arc<Self>, note: Note) {
-        let mut state = self.state();
+        let mut state = self.state.lock();
         state.learnt.get_or_insert_with(|| self.load()).apply(&note);
         state.unsaved.push(note);
         if state.unsaved.len() == 1 {
@@ -143,7 +144,7 @@ impl Ledger {
         let turn = fs::create_dir_all(self.path.with_file_name(""))
             .and_then(|()| fs::File::create(self.path.with_extension("lock")));
         let turn = turn.and_then(|file| file.lock().map(|()| file));
-        let (notes, _turn) = (std::mem::take(&mut self.state().unsaved), turn?);
+        let (notes, _turn) = (std::mem::take(&mut self.state.lock().unsaved), turn?);
         if notes.is_empty() {
             return Ok(());
         }
@@ -151,7 +152,7 @@ impl Ledger {
         notes.iter().for_each(|note| learnt.apply(note));
         fs::write(&draft, serde_json::to_vec(&learnt)?)?;
         fs::rename(draft, &self.path)?;
-        let mut state = self.state();
+        let mut state = self.state.lock();
         state.unsaved.iter().for_each(|note| learnt.apply(note));
         state.learnt = Some(learnt);
         Ok(())
@@ -159,9 +160,5 @@ impl Ledger {
 
     fn load(&self) -> Learnt {
         fs::read(&self.path).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default()
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -6,7 +6,7 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
 
 use super::scan::{self, Found};
 use super::scratch::Scratch;
@@ -83,7 +83,7 @@ impl View {
 
 /// The tree's scratch folder, which is made for its first command.
 fn scratch(tree: &Tree) -> io::Result<PathBuf> {
-    let mut scratch = tree.scratch.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut scratch = tree.scratch.lock();
     let path = match &*scratch {
         Some(scratch) => scratch.path.clone(),
         None => {
@@ -236,7 +236,7 @@ impl Builder<'_> {
         // A worktree has no denied files but those that `swarm.copy` or its own commands put there, to be read.
         tops.retain(|top| !(guard.is_worktree() && top.starts_with(guard.root())));
         let top = if guard.is_worktree() { guard.project() } else { self.top };
-        let mut found = scanner.lock().unwrap_or_else(PoisonError::into_inner).scan(guard, top, tops)?;
+        let mut found = scanner.lock().scan(guard, top, tops)?;
         found.repos.insert(guard.root().into());
         Ok(found)
     }

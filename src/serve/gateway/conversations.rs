@@ -2,14 +2,15 @@
 
 use std::collections::VecDeque;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use axum::http::HeaderMap;
+use parking_lot::Mutex;
 
+use super::Fields;
 use super::guard::header;
 use super::thrift::Thrift;
-use super::{Fields, lock};
 use crate::llm::{items, words};
 use crate::pool::{Lease, Pool};
 use crate::protocol::Reply;
@@ -101,7 +102,7 @@ impl Conversations {
             (.., reply) => (echo == Some(reply)).then_some(0),
         };
 
-        let mut state = lock(&self.0);
+        let mut state = self.0.lock();
         let found = state.parked.iter().enumerate().filter_map(|(at, known)| Some((likeness(known)?, at))).max();
         let mut conversation = found.and_then(|(_, at)| state.parked.remove(at)).unwrap_or_else(|| {
             let task =
@@ -146,7 +147,7 @@ impl Drop for Visit {
     /// No client says that it has finished. So its place is kept only for as long as others take to come back.
     fn drop(&mut self) {
         let Some(conversation) = self.conversation.take() else { return };
-        let (mut state, parked) = (lock(&self.all.0), conversation.parked);
+        let (mut state, parked) = (self.all.0.lock(), conversation.parked);
         let keep = parked.and_then(|(_, sort)| {
             let pace = &mut state.paces[sort];
             pace.returns *= 0.9;
@@ -156,7 +157,7 @@ impl Drop for Visit {
             let all = self.all.clone();
             tokio::spawn(async move {
                 tokio::time::sleep(keep).await;
-                lock(&all.0).parked.iter().filter(|it| it.parked == parked).for_each(|it| it.lease.step_aside());
+                all.0.lock().parked.iter().filter(|it| it.parked == parked).for_each(|it| it.lease.step_aside());
             });
         } else {
             conversation.lease.step_aside();

@@ -1,15 +1,16 @@
 //! Answers a repeated request from the journal.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 
 use axum::http::StatusCode;
 use axum::http::request::Parts;
+use parking_lot::Mutex;
 use serde_json::json;
 use tokio::sync::{Mutex as Turn, OwnedMutexGuard};
 
 use super::guard::header;
-use super::{Fault, Fields, lock};
+use super::{Fault, Fields};
 use crate::config::{Dirs, digest};
 use crate::journal::Answers;
 use crate::supervise::blocking;
@@ -45,7 +46,7 @@ impl Replays {
         let key = ["idempotency-key", "x-idempotency-key"].iter().find_map(|name| header(&head.headers, name));
         let Some(key) = key.map(|key| digest(key.as_bytes())) else { return Ok(None) };
         let turn = {
-            let mut turns = lock(&self.turns);
+            let mut turns = self.turns.lock();
             turns.retain(|_, turn| turn.strong_count() > 0);
             let turn = turns.get(&key).and_then(Weak::upgrade).unwrap_or_default();
             turns.insert(key.clone(), Arc::downgrade(&turn));

@@ -33,7 +33,7 @@ impl Session {
     pub fn open(params: &Value, open: impl Fn(Option<&Path>) -> Result<Project>) -> Result<Self> {
         let folder = lsp::path(&params["workspaceFolders"][0]["uri"]).or_else(|| lsp::path(&params["rootUri"]));
         let project = open(folder.as_deref())?;
-        let guard = Guard::new(&project.root, &project.config.safety, &project.dirs)?;
+        let guard = Guard::of(&project)?;
         let root = folder.filter(|folder| folder.canonicalize().is_ok_and(|real| real == project.root));
         Ok(Self {
             root: root.unwrap_or_else(|| project.root.clone()),

@@ -1,8 +1,8 @@
 //! The Chrome DevTools Protocol over a pipe: calls, and the events that matter to a model.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -36,7 +36,7 @@ pub struct Cdp {
     /// The session of each tab, by its id.
     pub sessions: DashMap<Value, Value>,
     pub closed: CancellationToken,
-    notes: std::sync::Mutex<Vec<String>>,
+    notes: parking_lot::Mutex<Vec<String>>,
     pipe: Mutex<OwnedWriteHalf>,
     sent: AtomicU64,
     waiting: DashMap<u64, oneshot::Sender<Value>>,
@@ -73,14 +73,14 @@ impl Cdp {
 
     /// Keeps something that happened for the next result.
     pub fn note(&self, text: String) {
-        let (mut notes, text) = (self.notes.lock().unwrap_or_else(PoisonError::into_inner), clip(&text, 400));
+        let (mut notes, text) = (self.notes.lock(), clip(&text, 400));
         if notes.len() < MAX_NOTES && !notes.contains(&text) {
             notes.push(text);
         }
     }
 
     pub fn take_notes(&self) -> String {
-        self.notes.lock().unwrap_or_else(PoisonError::into_inner).drain(..).map(|note| format!("\n[{note}]")).collect()
+        self.notes.lock().drain(..).map(|note| format!("\n[{note}]")).collect()
     }
 
     pub async fn listen(self: Arc<Self>, pipe: OwnedReadHalf) {

@@ -23,9 +23,9 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 pub use transcript::{FOX, Transcript};
 
-use super::{Output, Screen, Status};
+use super::{Output, Screen};
 use crate::config::{Mode, Project, read_text, switched_on};
-use crate::protocol::{Answer, Command, Entry, Event, Image, Shape, Summary, ToolCall, Verdict, clip};
+use crate::protocol::{Answer, Command, Entry, Event, Image, Rating, Shape, Summary, ToolCall, Verdict, clip};
 use crate::safety::{Access, Guard};
 use crate::swarm::{Conversation, Launch};
 
@@ -53,7 +53,7 @@ pub enum News {
     /// What happened in the conversation.
     Event(Arc<Entry>),
     /// How a turn went.
-    Verdict(Status, String),
+    Verdict(Rating, String),
     /// A line of theirs is being acted on.
     Line(String),
     /// What one of their commands gave.
@@ -125,7 +125,7 @@ impl Chat {
         ensure!(name.is_none_or(|name| !name.trim().is_empty()), "a session's name cannot be empty");
         let mut chat = Self {
             news: project.warnings.drain(..).map(News::Fault).collect(),
-            guard: Guard::new(&project.root, &project.config.safety, &project.dirs)?,
+            guard: Guard::of(&project)?,
             usual_mode: project.config.mode.max(Mode::Normal),
             conversation: Conversation::open(project, name).await?,
             vi: switched_on("VIM_MODE"),

@@ -7,8 +7,8 @@ use serde_json::json;
 
 use super::{Chat, Exit, News};
 use crate::config::read_line;
-use crate::protocol::{Answer, Command, Event, Verdict};
-use crate::ui::{Narrator, Prompt, Signals, Status};
+use crate::protocol::{Answer, Command, Event, Rating, Verdict};
+use crate::ui::{Narrator, Prompt, Signals};
 
 /// Takes each line when the one before it is done, while the input is `open`, and then works through the queue.
 pub async fn attend(chat: &mut Chat, mut open: bool) -> Result<Exit> {
@@ -77,7 +77,7 @@ fn show(chat: &mut Chat, narrator: &mut Narrator) -> Result<Vec<(u64, Prompt)>> 
                 output.row(&json!({"at": at, "type": "output", "text": text}), text.trim_end())?;
             }
             News::Fault(text) if output.json => output.row(&json!({"at": at, "type": "error", "text": text}), "")?,
-            News::Fault(text) => output.remark(Status::Wilt, &text),
+            News::Fault(text) => output.remark(Rating::Wilt, &text),
             News::Verdict(status, text) if !output.json => output.remark(status, &text),
             News::Verdict(..) | News::Line(_) | News::Change(_) => {}
         }

@@ -4,11 +4,11 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
 use super::News;
-use crate::protocol::{Answer, Delta, Event, Reply, ToolCall, ToolResult, own_words};
+use crate::protocol::{Answer, Delta, Event, Rating, Reply, ToolCall, ToolResult, own_words};
 use crate::ui::markdown::Markdown;
 use crate::ui::narrator::subject;
 use crate::ui::text::{Rows, hang, last_screenful, lines, printable};
-use crate::ui::{Narrator, Output, Prompt, Status, Theme, Tone, diff};
+use crate::ui::{Narrator, Output, Prompt, Theme, Tone, diff};
 
 /// The rows that are shown of a command's output, and of a diff, a pasted text or a failure, unless all are wanted.
 const FEW: usize = 4;
@@ -115,7 +115,7 @@ impl Transcript {
             }
             News::Text(text) => self.indented(text, Style::new()),
             News::Verdict(status, text) => self.remark(*status, text),
-            News::Fault(text) => self.remark(Status::Wilt, text),
+            News::Fault(text) => self.remark(Rating::Wilt, text),
             News::Diff(text) => self.block(diff::rows(text, theme, self.width, self.split)),
             News::Change(text) => _ = self.change.get_or_insert_with(|| text.clone()),
         }
@@ -162,7 +162,7 @@ impl Transcript {
                 // A request that is tried again streams from its start.
                 self.close();
                 if let Some((status, text)) = Narrator::new(self.output).words(event) {
-                    self.remark(status.unwrap_or(Status::Grow), &text);
+                    self.remark(status.unwrap_or(Rating::Grow), &text);
                 }
             }
             _ => {}
@@ -213,7 +213,7 @@ impl Transcript {
         }
         self.close();
         let fault = reply.broken_call.iter().map(|fault| format!("a call could not run: {fault}"));
-        fault.for_each(|fault| self.remark(Status::Wilt, &fault));
+        fault.for_each(|fault| self.remark(Rating::Wilt, &fault));
         self.under(lines(Narrator::new(self.output).tokens(reply.usage).trim(), self.theme().style(Tone::Muted)));
         (self.doing, self.calls) = (if calls.is_empty() { "Checking" } else { "Waiting for the model" }, calls);
     }
@@ -241,7 +241,7 @@ impl Transcript {
         }
     }
 
-    fn remark(&mut self, status: Status, text: &str) {
+    fn remark(&mut self, status: Rating, text: &str) {
         let mut rows = self.shortened(lines(&format!(" {}", text.trim()), Style::new()), MANY);
         rows[0].spans.insert(0, self.theme().status(status));
         self.block(hang("  ".into(), &rows, self.width));

@@ -14,9 +14,10 @@ use super::panels::{Panels, clock, first_line};
 use super::review;
 use super::scene::Remark;
 use super::view::{Asked, Page, View};
+use crate::protocol::Rating;
 use crate::ui::chat::FOX;
 use crate::ui::text::{Rows, cut, hang, lines};
-use crate::ui::{Live, Status, Theme, Tone, diff};
+use crate::ui::{Live, Theme, Tone, diff};
 
 /// Narrower than this, panels no longer stand side by side.
 const WIDE: u16 = 64;
@@ -183,7 +184,7 @@ impl View {
         let mut line = Line::from(Span::styled(" foxden ", theme.filled(Tone::Accent).bold()));
         line.push_span(" ");
         line.extend(match self.asked {
-            Some(_) => vec![theme.status(Status::Wilt), " waits for you".into()],
+            Some(_) => vec![theme.status(Rating::Wilt), " waits for you".into()],
             None => Panels { scene, theme }.state(),
         });
         if scene.run.is_empty() {

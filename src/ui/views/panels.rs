@@ -5,8 +5,9 @@ use ratatui::text::{Line, Span};
 use unicode_width::UnicodeWidthStr;
 
 use super::scene::{Agent, Job, MODEL, Remark, Scene, State};
+use crate::protocol::Rating;
 use crate::ui::text::{Rows, cut, hang, lines, printable};
-use crate::ui::{Status, Theme, Tone};
+use crate::ui::{Theme, Tone};
 
 /// A scene, and how to draw it.
 #[derive(Clone, Copy)]
@@ -22,10 +23,10 @@ impl Panels<'_> {
         let live = agents.iter().filter(|agent| agent.state < State::Paused).count();
         let (status, words) = match summary {
             Some(summary) => (summary.verdict.into(), summary.verdict.label().into()),
-            None if self.scene.run.is_empty() => (Status::Grow, "no run yet".into()),
-            None if prelude.is_empty() => (Status::Wilt, "cut off".into()),
-            None if agents.is_empty() => (Status::Grow, printable(prelude)),
-            None => (Status::Grow, format!("{live} at work")),
+            None if self.scene.run.is_empty() => (Rating::Grow, "no run yet".into()),
+            None if prelude.is_empty() => (Rating::Wilt, "cut off".into()),
+            None if agents.is_empty() => (Rating::Grow, printable(prelude)),
+            None => (Rating::Grow, format!("{live} at work")),
         };
         vec![self.theme.status(status), format!(" {words}").into()]
     }

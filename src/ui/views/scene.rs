@@ -6,9 +6,9 @@ use serde::Serialize;
 
 use crate::config::AgentSettings;
 use crate::pool::Load;
-use crate::protocol::{Delta, Duty, Entry, Event, Outcome, Reply, Rev, Summary, Task, Usage, clip};
+use crate::protocol::{Delta, Duty, Entry, Event, Outcome, Rating, Reply, Rev, Summary, Task, Usage, clip};
 use crate::ui::narrator::speaker;
-use crate::ui::{Narrator, Output, Status, Tone};
+use crate::ui::{Narrator, Output, Tone};
 
 /// The milliseconds over which throughput is averaged.
 const RECENT: i64 = 10_000;
@@ -316,7 +316,7 @@ impl Scene {
         let after = self.now - self.began;
         let remark = |who: &str, tone, text: String| Remark { after, who: who.into(), text, tone };
         let told = self.narrator.get_or_insert_with(|| Narrator::new(output)).words(event);
-        let told = told.map(|(status, text)| remark(speaker(event), status.map(Status::tone), text));
+        let told = told.map(|(status, text)| remark(speaker(event), status.map(Tone::from), text));
         let told = match event {
             Event::Said { agent, text, .. } => Some(remark("you", Some(Tone::Accent), format!("to {agent}: {text}"))),
             Event::Paused { agent, paused } => {
@@ -324,7 +324,7 @@ impl Scene {
             }
             Event::Ended(Summary { verdict, reason, answer, .. }) => {
                 let text = format!("{}: {reason}\n{answer}", verdict.label());
-                Some(remark("foxden", Some(Status::from(*verdict).tone()), text))
+                Some(remark("foxden", Some(Rating::from(*verdict).into()), text))
             }
             _ => told,
         };

@@ -189,8 +189,7 @@ impl Stage {
         let workspace = history::workspace(project, &self.view.scene.run)?;
         let after = agent.change.1.clone().map_or_else(|| workspace.peek(&agent.id), |after| Ok(Some(after)))?;
         let (Some(before), Some(after)) = (&agent.change.0, after) else { return Ok(String::new()) };
-        let secrets = Guard::new(&project.root, &project.config.safety, &project.dirs)?.secrets();
-        let masker = Masker::new(project.config.api_key.iter().map(|key| key.0.clone()).chain(secrets));
+        let masker = Masker::of(project, Some(&Guard::of(project)?));
         Ok(masker.mask(&workspace.diff(before, &after)?).into())
     }
 }

@@ -3,15 +3,15 @@
 mod events;
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::Mutex;
 
 use axum::http::StatusCode;
 use events::Events;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::chat::{self, take};
 use super::exchange::{Order, Reading};
-use super::{Fault, Fields, Gateway, lock};
+use super::{Fault, Fields, Gateway};
 use crate::llm::{items, string, words};
 
 /// The bytes of conversations that are kept for `previous_response_id`.
@@ -32,7 +32,7 @@ pub struct Stored(Mutex<VecDeque<(String, String)>>);
 
 impl Stored {
     fn add(&self, id: &str, items: &[Value]) {
-        let (mut stored, mut total) = (lock(&self.0), 0);
+        let (mut stored, mut total) = (self.0.lock(), 0);
         stored.push_front((id.into(), json!(items).to_string()));
         let fits = stored.iter().skip(1).take_while(|(_, json)| {
             total += json.len();
@@ -44,7 +44,7 @@ impl Stored {
 
     fn find(&self, id: &str) -> Result<Vec<Value>, Fault> {
         let found =
-            lock(&self.0).iter().find(|(known, _)| known == id).and_then(|(_, json)| serde_json::from_str(json).ok());
+            self.0.lock().iter().find(|(known, _)| known == id).and_then(|(_, json)| serde_json::from_str(json).ok());
         let message = format!("The response `{id}` is not stored. Send the whole conversation as `input`.");
         found.ok_or_else(|| Fault::new(StatusCode::BAD_REQUEST, "previous_response_not_found", message))
     }
