@@ -5,7 +5,6 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, Result};
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
@@ -14,6 +13,7 @@ use sha2::{Digest, Sha256};
 use super::{Change, Facts, Files};
 use crate::journal::open_database;
 use crate::safety::Guard;
+use crate::supervise::in_parallel;
 
 /// Its number goes up whenever a file would be read differently.
 const FILE: &str = "index-1.db";
@@ -247,28 +247,12 @@ pub(super) fn words(text: &str) -> String {
         if last.is_alphanumeric() && (opens || !this.is_alphanumeric() || this.is_numeric() != last.is_numeric()) {
             words.push(' ');
         }
-        if this.is_alphanumeric() {
+        if this.is_ascii_alphanumeric() {
+            words.push(this.to_ascii_lowercase());
+        } else if this.is_alphanumeric() {
             words.extend(this.to_lowercase());
         }
         last = this;
     }
     words
-}
-
-/// `work` on each of `items`, on every core, with the results in order.
-pub(super) fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
-    let next = AtomicUsize::new(0);
-    let share = || {
-        let claimed = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-        Vec::from_iter(claimed.map_while(|at| Some((at, work(items.get(at)?)))))
-    };
-    let threads = std::thread::available_parallelism().map_or(1, usize::from).min(items.len());
-    let mut results = std::thread::scope(|scope| {
-        let others: Vec<_> = (1..threads).map(|_| scope.spawn(share)).collect();
-        let own = share();
-        let others = others.into_iter().map(|it| it.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-        others.flatten().chain(own).collect::<Vec<_>>()
-    });
-    results.sort_unstable_by_key(|(at, _)| *at);
-    results.into_iter().map(|(_, result)| result).collect()
 }

@@ -6,10 +6,11 @@ use std::path::Path;
 use anyhow::Result;
 use rusqlite::OptionalExtension;
 
-use super::index::{BATCH, in_parallel, words};
+use super::index::{BATCH, words};
 use super::lsp::Position;
 use super::symbols::parse;
 use super::{Facts, Index, Symbol, brief, occurrences};
+use crate::supervise::in_parallel;
 
 /// A word in more files than this adds to the score of a file, but does not make it a candidate.
 const COMMON: i64 = 5000;

@@ -118,6 +118,10 @@ impl Facts {
         // The symbols around the node at hand, each with the byte that it ends at.
         let mut open: Vec<(usize, usize)> = Vec::new();
         walk(tree.root_node(), |node| {
+            // Half of all nodes are keywords and punctuation.
+            if !node.is_named() {
+                return true;
+            }
             let text = source.get(node.byte_range()).unwrap_or_default();
             while open.pop_if(|(_, end)| *end <= node.start_byte()).is_some() {}
             let parent = open.last().map(|(index, _)| *index);

@@ -2,7 +2,7 @@
 //!
 //! Every path is opened one part at a time, so a command that swaps a folder for a link cannot lead us outside.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::ffi::{OsStr, OsString};
 use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, ErrorKind, Read, Write};
@@ -21,6 +21,7 @@ use rustix::io::Errno;
 use super::store::{Change, Entry, Files, Kind, Paths, Store};
 use crate::safety::Guard;
 pub use crate::safety::remove_all;
+use crate::supervise::in_parallel;
 
 /// Larger files are in no snapshot.
 pub const FILE_BYTES: u64 = 32 << 20;
@@ -76,14 +77,21 @@ pub fn read(root: &Path, path: &OsStr) -> io::Result<Option<(Kind, Vec<u8>)>> {
         return Err(ErrorKind::FileTooLarge.into());
     }
     let mut bytes = Vec::with_capacity(meta.len() as usize);
-    (&file).read_to_end(&mut bytes)?;
+    // Through `take`, the standard library does not ask for the size again.
+    (&file).take(u64::MAX).read_to_end(&mut bytes)?;
     Ok(Some((Kind::of(&meta), bytes)))
 }
 
-/// The version that is at `path` now.
+/// The version that is at `path` now, with its bytes.
+pub fn read_entry(root: &Path, path: &OsStr) -> io::Result<Option<(Entry, Vec<u8>)>> {
+    let Some((kind, bytes)) = read(root, path)? else { return Ok(None) };
+    let id = Oid::hash_object(ObjectType::Blob, &bytes).map_err(io::Error::other)?;
+    Ok(Some((Entry { id, kind }, bytes)))
+}
+
+/// The same without them.
 pub fn look(root: &Path, path: &OsStr) -> Result<Option<Entry>> {
-    let entry = |(kind, bytes): (_, Vec<u8>)| Ok(Entry { id: Oid::hash_object(ObjectType::Blob, &bytes)?, kind });
-    read(root, path)?.map(entry).transpose()
+    Ok(read_entry(root, path)?.map(|(entry, _)| entry))
 }
 
 /// The paths of `changes` that cannot be made without losing something else. One that is made already is no obstacle.
@@ -135,31 +143,33 @@ pub fn apply(store: &Store, root: &Path, changes: &[Change], owner: Owner) -> Re
     Ok(folders.try_for_each(|(folder, _)| folder.sync_all())?)
 }
 
-/// Writes `files` into the empty folder `root`, each with its `time` if it has one, in a tenth of [`apply`]'s calls.
-pub fn populate(store: &Store, root: &Path, files: &Files, time: impl Fn(&OsStr) -> Option<SystemTime>) -> Result<()> {
-    let (mut folder, mut links) = (root.to_owned(), Vec::new());
-    for (name, &entry) in files {
-        // Links come last, so that no path leads through one, even on a disk that ignores case.
-        if entry.kind == Kind::Link {
-            links.push(Change { path: name.clone(), from: None, to: Some(entry) });
-            continue;
+/// Writes `files` into the empty folder `root` on every core, in a tenth of [`apply`]'s calls. Those in `times` get
+/// that time.
+pub fn populate(store: &Store, root: &Path, files: &Files, times: &HashMap<&OsStr, SystemTime>) -> Result<()> {
+    let (links, plain): (Vec<_>, Vec<_>) = files.iter().partition(|(_, entry)| entry.kind == Kind::Link);
+    let (objects, folders) = (
+        store.shared.odb()?,
+        Vec::from_iter(plain.chunk_by(|(a, _), (b, _)| Path::new(a).parent() == Path::new(b).parent())),
+    );
+    let written = in_parallel(&folders, |files| {
+        fs::create_dir_all(root.join(files[0].0).parent().unwrap_or(root))?;
+        for (name, entry) in *files {
+            let mode = if entry.kind == Kind::Program { 0o777 } else { 0o666 };
+            let mut file = File::options().write(true).create(true).truncate(true).mode(mode).open(root.join(name))?;
+            file.write_all(objects.read(entry.id).context("a file is missing from the snapshot store")?.data())?;
+            times.get(name.as_os_str()).map_or(Ok(()), |time| file.set_modified(*time))?;
         }
-        let path = root.join(name);
-        if let Some(parent) = path.parent().filter(|parent| *parent != folder) {
-            fs::create_dir_all(parent)?;
-            folder = parent.into();
-        }
-        let mode = if entry.kind == Kind::Program { 0o777 } else { 0o666 };
-        let mut file = File::options().write(true).create(true).truncate(true).mode(mode).open(&path)?;
-        file.write_all(&store.read(entry)?)?;
-        time(name).map_or(Ok(()), |time| file.set_modified(time))?;
-    }
+        Ok(())
+    });
+    written.into_iter().collect::<Result<()>>()?;
+    // Links come last, so that no path leads through one, even on a disk that ignores case.
+    let links =
+        Vec::from_iter(links.iter().map(|&(name, &entry)| Change { path: name.clone(), from: None, to: Some(entry) }));
     apply(store, root, &links, Owner::Worktree)?;
     if files.len() > FLUSHED_ALONE {
         return sync_disk(root);
     }
-    let written = files.iter().filter(|(_, entry)| entry.kind != Kind::Link);
-    let paths: BTreeSet<_> = written.flat_map(|(name, _)| Path::new(name).ancestors()).collect();
+    let paths: BTreeSet<_> = plain.iter().flat_map(|(name, _)| Path::new(name).ancestors()).collect();
     paths.into_iter().try_for_each(|path| sync(&root.join(path)))
 }
 

@@ -10,7 +10,7 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
-use git2::Oid;
+use git2::{ObjectType, Oid};
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
 use super::Project;
@@ -18,12 +18,15 @@ use super::disk::{self, FILE_BYTES};
 use super::store::{Entry, Files, Kind, Paths, State, Store, covers};
 use super::watch::Watch;
 use crate::safety::Stamp;
+use crate::supervise::in_parallel;
 
 const FILES: usize = 1_000_000;
 const TREE_BYTES: u64 = 8 << 30;
 const PRIVATE_FILE_BYTES: u64 = 1 << 20;
 const PRIVATE_BYTES: u64 = 64 << 20;
-/// Reading this much again costs less than writing the stat cache. Opening a file counts as a page.
+/// How much is read before any of it is stored.
+const BATCH_BYTES: u64 = 8 << 20;
+/// Reading this much again costs less than writing the stat cache.
 const REREAD_BYTES: u64 = 64 << 10;
 const ADVICE: &str = "list the bulk in .gitignore, or start in a subfolder";
 
@@ -166,49 +169,62 @@ impl<'a> Scan<'a> {
         ensure!(bytes <= TREE_BYTES, "{} holds more than {} GiB; {ADVICE}", self.root.display(), TREE_BYTES >> 30);
 
         let (known, now) = (cache.map(read_cache).unwrap_or_default(), SystemTime::now());
-        let (mut state, mut vouched, mut budget, mut news) = (State::default(), Vec::new(), PRIVATE_BYTES, 0);
+        let (mut state, mut budget, mut entries, mut unread) =
+            (State::default(), PRIVATE_BYTES, Vec::new(), Vec::new());
         for file @ Found { path, class, meta } in found {
             let small = !meta.is_dir() && meta.len() <= PRIVATE_FILE_BYTES;
-            let (objects, files) = match class {
-                Class::Source if fits(&file) => (&mut store.shared, &mut state.files),
-                Class::Denied if small => (&mut store.private, &mut state.private),
-                Class::Ignored if small && meta.len() <= budget => {
-                    budget -= meta.len();
-                    (&mut store.private, &mut state.private)
-                }
+            match class {
+                Class::Source if fits(&file) => {}
+                Class::Denied if small => {}
+                Class::Ignored if small && meta.len() <= budget => budget -= meta.len(),
                 _ => {
                     state.unseen.insert(path.clone());
                     continue;
                 }
-            };
-            // Of a worktree only the work is kept: the rest of it is not the user's to lose.
-            if *class != Class::Source && self.root != self.project.guard.root() {
-                continue;
             }
-            let stamp = file.stamp();
-            let entry = match known.get(&stamp) {
-                Some(&id) => Entry { id, kind: Kind::of(meta) },
-                None => match disk::read(self.root, path) {
-                    Ok(Some((kind, bytes))) => Entry { id: objects.blob(bytes)?, kind },
-                    Ok(None) => continue,
-                    Err(error) if is_out_of_reach(&error) => {
-                        state.unseen.insert(path.clone());
-                        continue;
-                    }
-                    Err(error) => return Err(error).with_context(|| format!("cannot read {}", path.display())),
-                },
-            };
-            files.insert(path.clone(), entry);
-            if file.is_settled(now) {
-                vouched.push((stamp, entry.id));
-                news += if known.contains_key(&stamp) { 0 } else { meta.len() + 4096 };
+            // Of a worktree only the work is kept: the rest of it is not the user's to lose.
+            if *class == Class::Source || self.root == self.project.guard.root() {
+                match known.get(&file.stamp()) {
+                    Some(&id) => entries.push((file, Entry { id, kind: Kind::of(meta) })),
+                    None => unread.push(file),
+                }
             }
         }
+        let news: u64 = unread.iter().filter(|file| file.is_settled(now)).map(|file| file.cost()).sum();
+        entries.extend(self.read(store, &unread, &mut state.unseen)?);
+        let (sources, private): (Vec<_>, _) = entries.iter().partition(|(file, _)| file.class == Class::Source);
+        [state.files, state.private] =
+            [sources, private].map(|entries| entries.iter().map(|(file, entry)| (file.path.clone(), *entry)).collect());
         if let Some(cache) = cache.filter(|_| news > REREAD_BYTES) {
             store.flush()?;
-            write_cache(cache, vouched)?;
+            let settled = entries.iter().filter(|(file, _)| file.is_settled(now));
+            write_cache(cache, settled.map(|(file, entry)| (file.stamp(), entry.id)))?;
         }
         Ok(state)
+    }
+
+    /// Stores `files`, which are read and hashed on every core. Those that cannot be read become `unseen`.
+    fn read<'f>(&self, store: &mut Store, files: &[&'f Found], unseen: &mut Paths) -> Result<Vec<(&'f Found, Entry)>> {
+        let (mut entries, mut bytes, root) = (Vec::new(), 0, self.root);
+        let has_room = |_: &&Found, next: &&Found| {
+            bytes = Some(bytes + next.cost()).filter(|bytes| *bytes < BATCH_BYTES).unwrap_or(0);
+            bytes > 0
+        };
+        for batch in files.chunk_by(has_room) {
+            for (&file, read) in batch.iter().zip(in_parallel(batch, |file| disk::read_entry(root, &file.path))) {
+                match read {
+                    Ok(Some((entry, bytes))) => {
+                        let objects = if file.class == Class::Source { &mut store.shared } else { &mut store.private };
+                        objects.add(entry.id, ObjectType::Blob, bytes)?;
+                        entries.push((file, entry));
+                    }
+                    Ok(None) => {}
+                    Err(error) if is_out_of_reach(&error) => drop(unseen.insert(file.path.clone())),
+                    Err(error) => return Err(error).with_context(|| format!("cannot read {}", file.path.display())),
+                }
+            }
+        }
+        Ok(entries)
     }
 }
 
@@ -240,6 +256,11 @@ pub fn settled_stamp(path: &Path, meta: Metadata) -> Option<u64> {
 }
 
 impl Found {
+    /// The work of reading it, in bytes. Opening a file counts as a page.
+    fn cost(&self) -> u64 {
+        self.meta.len() + 4096
+    }
+
     fn stamp(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
         (&self.path, self.class, Stamp::of(&self.meta)).hash(&mut hasher);

@@ -253,6 +253,11 @@ impl Objects {
         self.put(ObjectType::Blob, bytes)
     }
 
+    /// Its objects, which several threads may read at once.
+    pub fn odb(&self) -> Result<git2::Odb<'_>> {
+        Ok(self.repo.odb()?)
+    }
+
     /// Points the run's ref `name` at `rev`.
     pub fn set_ref(&self, name: &str, rev: &Rev) -> Result<()> {
         match self.get_ref(name) {
@@ -275,14 +280,16 @@ impl Objects {
 
     fn put(&mut self, kind: ObjectType, bytes: Vec<u8>) -> Result<Oid> {
         let id = Oid::hash_object(kind, &bytes)?;
+        self.add(id, kind, bytes).map(|()| id)
+    }
+
+    /// Adds an object whose `id` is known already.
+    pub fn add(&mut self, id: Oid, kind: ObjectType, bytes: Vec<u8>) -> Result<()> {
         if !self.repo.odb()?.exists_ext(id, OdbLookupFlags::NO_REFRESH) {
             self.pending_bytes += bytes.len();
             self.pending.insert(id, (kind, bytes));
         }
-        if self.pending_bytes > PENDING_BYTES {
-            self.flush()?;
-        }
-        Ok(id)
+        if self.pending_bytes > PENDING_BYTES { self.flush() } else { Ok(()) }
     }
 
     fn flush(&mut self) -> Result<()> {

@@ -228,7 +228,7 @@ impl Worktree {
         if reused {
             self.refit(&mut store, &scan, &files, &times)?;
         } else {
-            disk::populate(&store, &self.tree, &files, |path| times.get(path).copied())?;
+            disk::populate(&store, &self.tree, &files, &times)?;
         }
         if files.len() >= LARGE {
             vouch(&scan.list(None, None)?, &files, &self.cache())?;
