@@ -190,13 +190,9 @@ impl Agent {
 }
 
 fn texts(workspace: &Workspace, base: &Rev, rev: &Rev) -> Result<Vec<Texts>> {
-    let text = |rev, path: &str| {
-        anyhow::Ok(workspace.read(rev, path)?.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
-    };
-    let changed = workspace.changes(base, rev)?.into_iter();
-    changed
-        .map(|file| Ok(Texts { before: text(base, &file.path)?, after: text(rev, &file.path)?, path: file.path }))
-        .collect()
+    let text = |bytes: Option<Vec<u8>>| Some(String::from_utf8_lossy(&bytes?).into_owned());
+    let changed = workspace.sides(base, rev)?.into_iter();
+    Ok(changed.map(|(path, [before, after])| Texts { path, before: text(before), after: text(after) }).collect())
 }
 
 fn edits(files: &[Texts]) -> Vec<Edited<'_>> {

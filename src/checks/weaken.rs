@@ -1,6 +1,6 @@
 //! Notices a change that makes the checks easier instead of making the code right.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::Path;
 
 use regex::Regex;
@@ -108,7 +108,7 @@ fn compare(changes: &[Edited], baseline: &Report) -> Vec<Weakening> {
     let may_fail = suspects(baseline);
     for (change, after) in changes.iter().zip(&afters).filter(|(change, _)| change.before != change.after) {
         let (path, before) = (change.path, Source::new(change.path, change.before));
-        let (mut guarded, mut used) = (false, HashSet::new());
+        let (mut guarded, mut used, twins) = (false, HashSet::new(), [before.twins(), after.twins()]);
         for test in before.tests().filter(|test| may_fail(&test.name)) {
             let (name, old) = (&test.name, before.case(test));
             // A test that was already skipped did not fail.
@@ -118,10 +118,8 @@ fn compare(changes: &[Edited], baseline: &Report) -> Vec<Weakening> {
             let versions = survivors.get(name).into_iter().flatten();
             let harm =
                 versions.map(|(source, test)| old.harm(&source.case(test))).min().unwrap_or(Some(Harm::Disabled));
-            let twins = |source: &Source| {
-                source.tests().filter(|other| other.name == *name && other.owner == test.owner).count()
-            };
-            match if twins(after) > twins(&before) { Some(Harm::Disabled) } else { harm } {
+            let key = (name.as_str(), test.owner.as_deref());
+            match if twins[1].get(&key) > twins[0].get(&key) { Some(Harm::Disabled) } else { harm } {
                 Some(Harm::Changed) => {
                     note(Harm::Changed, format!("the failing test `{name}` in {path} was changed; {RESTORE}"))
                 }
@@ -247,12 +245,20 @@ impl<'a> Source<'a> {
         self.outline.functions.iter().filter(|function| self.is_case(function))
     }
 
+    /// How many tests there are of each name and owner.
+    fn twins(&self) -> HashMap<(&str, Option<&str>), usize> {
+        let mut twins = HashMap::new();
+        self.tests().for_each(|test| *twins.entry((&*test.name, test.owner.as_deref())).or_default() += 1);
+        twins
+    }
+
     /// The helpers and constants that sit beside the tests, by name.
     fn support(&self) -> HashMap<&str, Vec<String>> {
         let helpers = self.outline.functions.iter().filter(|function| !self.is_case(function));
         let helpers = helpers.map(|function| (function.name.as_str(), &function.range, function.test));
         let items = self.outline.items.iter().filter_map(|item| Some((item.name.as_deref()?, &item.range, item.test)));
-        let holds_test = |range: &std::ops::Range<usize>| self.tests().any(|test| range.contains(&test.range.start));
+        let starts = BTreeSet::from_iter(self.tests().map(|test| test.range.start));
+        let holds_test = |range: &std::ops::Range<usize>| starts.range(range.clone()).next().is_some();
         let support =
             items.chain(helpers).filter(|&(_, range, test)| (test || is_test(self.path)) && !holds_test(range));
         support.map(|(name, range, _)| (name, self.lines(&self.text[range.clone()]).concat())).collect()

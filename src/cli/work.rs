@@ -15,8 +15,8 @@ use crate::swarm::{Launch, Remote, Run};
 use crate::ui::views::{self, Page, Stage};
 use crate::ui::{Output, Progress, Signals};
 
-/// The most MiB of one picture, and of all those of a task.
-const MAX_IMAGES: (u64, u64) = (20, 64);
+/// The most MiB of all the pictures of a task.
+const MAX_IMAGES: u64 = 64;
 const NO_COMMANDS: &str = "A swarm takes goals, and /quit. `foxden chat` has the other commands.";
 
 /// Works on `task`, or else on one goal after another. With `access` to a broker, its workers do the writing.
@@ -59,7 +59,7 @@ pub fn task(argument: &str) -> Result<String> {
 
 pub fn images(paths: &[PathBuf]) -> Result<Vec<Image>> {
     let bytes: u64 = paths.iter().flat_map(|path| path.metadata()).map(|metadata| metadata.len()).sum();
-    ensure!(bytes <= MAX_IMAGES.1 << 20, "pictures may have {} MiB each, and {} in all", MAX_IMAGES.0, MAX_IMAGES.1);
+    ensure!(bytes <= MAX_IMAGES << 20, "pictures may have {} MiB each, and {MAX_IMAGES} in all", Image::MAX_MIB);
     paths.iter().map(|path| image(path).with_context(|| format!("cannot use {}", path.display()))).collect()
 }
 
@@ -170,5 +170,5 @@ pub async fn attend(mut run: Run, shown: bool, output: Output) -> Result<u8> {
 }
 
 fn image(path: &Path) -> Result<Image> {
-    Image::of_file(&read_bytes(path, MAX_IMAGES.0)?)
+    Image::of_file(&read_bytes(path, Image::MAX_MIB)?)
 }

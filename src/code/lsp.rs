@@ -128,7 +128,7 @@ impl Peer {
         let ((sender, inbox), mut input) = (mpsc::unbounded_channel(), BufReader::new(input));
         let reader = tokio::spawn(async move {
             while let Ok(body) = frame(&mut input).await {
-                let message = body.context("a message has no valid Content-Length");
+                let message = body.context("a message has no valid Content-Length, or is over 64 MiB");
                 let _ = sender
                     .send(message.and_then(|body| serde_json::from_slice(&body).context("a message is not JSON")));
             }

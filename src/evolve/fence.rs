@@ -64,10 +64,9 @@ impl Fence {
 
     /// Why the change from `parent` to `child`, whose files are at `root`, is not allowed.
     pub fn breach(&self, workspace: &Workspace, parent: &Rev, child: &Rev, root: &Path) -> Result<Option<String>> {
-        for path in workspace.changes(parent, child)?.into_iter().map(|file| file.path) {
-            let text =
-                |rev| anyhow::Ok(workspace.read(rev, &path)?.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()));
-            let (before, after) = (text(parent)?, text(child)?.unwrap_or_default());
+        for (path, sides) in workspace.sides(parent, child)? {
+            let [before, after] = sides.map(|bytes| Some(String::from_utf8_lossy(&bytes?).into_owned()));
+            let after = after.unwrap_or_default();
             let breach = match &before {
                 _ if self.protects(&path) => "is protected",
                 _ if root.join(&path).is_symlink() => "is now a link",

@@ -74,9 +74,9 @@ pub async fn weak_spots(commons: &Commons) -> Result<Vec<WeakSpot>> {
 }
 
 fn in_code(commons: &Commons, rev: &Rev, files: &[String]) -> Result<Vec<WeakSpot>> {
-    let (mut tested, mut functions) = (HashSet::new(), Vec::new());
+    let (text, mut tested, mut functions) = (commons.workspace.reader(rev)?, HashSet::new(), Vec::new());
     for file in files.iter().filter(|file| Language::of(Path::new(file)).is_some()) {
-        let source = String::from_utf8_lossy(&commons.workspace.read(rev, file)?.unwrap_or_default()).into_owned();
+        let source = text(file)?;
         let inline: Vec<_> =
             outline(Path::new(file), &source).functions.into_iter().filter(|function| function.test).collect();
         let tests = if is_test(file) {

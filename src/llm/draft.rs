@@ -191,8 +191,10 @@ impl<'a> Draft<'a> {
     /// Passes on what is new, and says whether to keep listening.
     pub fn flush(&mut self, on: &mut dyn FnMut(Delta)) -> Result<ControlFlow<()>, Error> {
         self.deltas.drain(..).for_each(on);
-        if self.bytes > MAX_BYTES || self.calls.len() > MAX_CALLS {
+        if self.bytes > MAX_BYTES {
             return Err(too_long());
+        } else if self.calls.len() > MAX_CALLS {
+            return Err(Error::new(ErrorKind::Fatal, format!("The reply has over {MAX_CALLS} tool calls.")));
         }
         // What another program is showing cannot be replaced, and may be meant to repeat.
         if self.request.relayed.as_ref().is_some_and(|relayed| relayed.streams) {
@@ -249,7 +251,9 @@ impl<'a> Draft<'a> {
         if self.unparsed && outcomes.is_empty() {
             outcomes.push(Err(MALFORMED.into()));
         }
-        if finish == Finish::Repeating && !outcomes.is_empty() {
+        if outcomes.len() > MAX_CALLS {
+            outcomes = vec![Err(format!("Your reply has over {MAX_CALLS} tool calls, so none of them ran."))];
+        } else if finish == Finish::Repeating && !outcomes.is_empty() {
             outcomes =
                 vec![Err("Your reply kept repeating itself, so none of its calls ran. Make each call once.".into())];
         }

@@ -44,8 +44,12 @@ pub struct Image {
 }
 
 impl Image {
+    /// The largest file.
+    pub const MAX_MIB: u64 = 20;
+
     /// The picture in a file's `bytes`, whatever the file is called.
     pub fn of_file(bytes: &[u8]) -> anyhow::Result<Self> {
+        anyhow::ensure!(bytes.len() as u64 <= Self::MAX_MIB << 20, "a picture may have at most {} MiB", Self::MAX_MIB);
         let base64 = BASE64_STANDARD.encode(bytes);
         let Some(media_type) = Self::media_type_of(&base64) else {
             anyhow::bail!("a picture must be a PNG, JPEG, GIF or WebP file");

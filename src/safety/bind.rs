@@ -7,8 +7,9 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
-use tree_sitter::{Node, Parser};
+use tree_sitter::Node;
 
+use super::judge::{TOO_INVOLVED, parse};
 use crate::protocol::flow::{Vars, expand};
 
 /// The shell text for `template`, in which each `${name}` of `vars` gives its value as one piece of text.
@@ -22,9 +23,7 @@ pub fn bind(template: &str, vars: &Vars) -> Result<String> {
         uses.push((before.len()..before.len() + reference.len(), name, value));
         Some(reference)
     });
-    let mut parser = Parser::new();
-    parser.set_language(&tree_sitter_bash::LANGUAGE.into())?;
-    let tree = parser.parse(&script, None).context("the command cannot be parsed")?;
+    let tree = parse(&script).context(TOO_INVOLVED)?;
     let text = |node: Node| &script[node.byte_range()];
     let calculates =
         re!(r"\(\(|\[\[|\$\[|\w\[|\$\{\w+:[^-=?+]|\b(let|declare|typeset|local|read)\b| -v ").is_match(&script);

@@ -29,6 +29,8 @@ const TEMPLATES: [&str; 7] = ["example", "sample", "template", "dist", "defaults
 pub(super) const DEPENDENCIES: [&str; 2] = ["node_modules", "site-packages"];
 /// As many links as Linux follows.
 const MAX_LINKS: u32 = 40;
+/// The most parts of a path in a tree. Walks recurse.
+pub const MAX_DEPTH: usize = 200;
 const MAX_GLOBS: usize = 1000;
 const MAX_GLOB_BYTES: usize = 500;
 
@@ -180,6 +182,9 @@ impl Guard {
         let as_written = written.strip_prefix(&self.root).ok().filter(|path| !path.iter().any(|part| part == ".."));
         if self.denies(shown) || as_written.is_some_and(|path| self.denies(path)) {
             return Err(refuse("is a denied path, which may hold secrets; work without it, or ask the user"));
+        }
+        if access == Access::Write && shown.iter().count() > MAX_DEPTH {
+            return Err(Refusal(format!("a path may have at most {MAX_DEPTH} parts")));
         }
         if access == Access::Write && shown.iter().any(|part| part.eq_ignore_ascii_case(".git")) {
             return Err(refuse("is inside .git; use git commands instead"));
@@ -355,7 +360,8 @@ impl Globs {
                 absolute.add(glob);
             }
         }
-        Ok(Self { whole, relative: relative.build()?, absolute: absolute.build()?, bases })
+        let [relative, absolute] = [relative, absolute].map(|set| set.build().context("it has too many wildcards"));
+        Ok(Self { whole, relative: relative?, absolute: absolute?, bases })
     }
 
     fn covers(&self, path: &Path) -> bool {

@@ -46,12 +46,7 @@ impl Launch {
         let workspace = &run.commons().workspace;
         let proposal = blocking(|| {
             let Some(Span { before, after }) = &span else { bail!(why) };
-            let sides = |path: &str| anyhow::Ok([workspace.read(before, path)?, workspace.read(after, path)?]);
-            workspace
-                .changes(before, after)?
-                .into_iter()
-                .map(|file| Ok((file.path.clone(), sides(&file.path)?)))
-                .collect()
+            workspace.sides(before, after)
         });
         run.close().await.and(proposal)
     }

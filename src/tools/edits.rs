@@ -14,6 +14,9 @@ use super::{Call, Change, Class, Registered, Tool};
 use crate::config::digest;
 use crate::safety::SafePath;
 
+/// The bytes that the edits of one call may go over. Each reads all of its file.
+const MAX_WORK: usize = 256 << 20;
+
 pub(super) fn tools() -> Vec<Registered> {
     vec![
         Registered::of::<Several>("file_multi_edit", Class::Changes),
@@ -51,10 +54,12 @@ struct Several {
 
 impl Tool for Several {
     async fn run(self, call: &mut Call<'_>) -> Result<String> {
-        let mut changes = Vec::new();
+        let (mut changes, mut work) = (Vec::new(), 0);
         for (index, edit) in self.edits.iter().enumerate() {
             let planned = async {
                 let change = change_to(&mut changes, call.writable(&edit.path).await?)?;
+                work += change.new.as_ref().map_or(0, Vec::len);
+                ensure!(work <= MAX_WORK, "there are too many edits for files of this size; use file_patch");
                 edit.apply(call, change.new.as_deref()).map(|new| change.new = Some(new))
             };
             planned

@@ -109,11 +109,9 @@ impl Commons {
 
     /// Takes back what the checks wrote in a worktree that was `tree`, and learns which files they create.
     fn tidy(&self, worktree: &Worktree, tree: &Rev) -> Result<()> {
-        let written = self.workspace.changes(tree, &worktree.snapshot()?)?;
-        for file in &written {
-            if self.workspace.read(tree, &file.path)?.is_none() {
-                self.check_outputs.insert(file.path.clone());
-            }
+        let written = self.workspace.sides(tree, &worktree.snapshot()?)?;
+        for (path, _) in written.iter().filter(|(_, [before, _])| before.is_none()) {
+            self.check_outputs.insert(path.clone());
         }
         if written.is_empty() { Ok(()) } else { worktree.reset(tree) }
     }

@@ -35,10 +35,9 @@ impl Workspace {
     /// Those of `paths` that still hold conflict markers of [`Self::merge`] in `rev`.
     pub fn unresolved(&self, rev: &Rev, paths: &[String]) -> Result<Vec<String>> {
         let markers = [format!("<<<<<<< {OURS}"), format!(">>>>>>> {THEIRS}")];
-        let mut unresolved = Vec::new();
+        let (text, mut unresolved) = (self.reader(rev)?, Vec::new());
         for path in paths {
-            let bytes = self.read(rev, path)?.unwrap_or_default();
-            if String::from_utf8_lossy(&bytes).lines().any(|line| markers.iter().any(|marker| line == marker)) {
+            if text(path)?.lines().any(|line| markers.iter().any(|marker| line == marker)) {
                 unresolved.push(path.clone());
             }
         }

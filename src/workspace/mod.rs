@@ -21,7 +21,7 @@ mod watch;
 mod worktree;
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
@@ -46,6 +46,9 @@ use crate::safety::Guard;
 
 /// From this many files on, the user's tree is watched and worktrees are reused.
 pub(crate) const LARGE: usize = 500;
+
+/// A file's bytes before and after a change, where it has any.
+pub type Sides = [Option<Vec<u8>>; 2];
 
 /// One run's view of a project's files. Clones are cheap.
 #[derive(Clone)]
@@ -92,6 +95,24 @@ impl Workspace {
         file.map(|file| store.read(store::Entry { id: file.id(), kind: store::Kind::File })).transpose()
     }
 
+    /// Each path that differs, with its bytes in `from` and in `to`.
+    pub fn sides(&self, from: &Rev, to: &Rev) -> Result<Vec<(String, Sides)>> {
+        let store = self.store()?;
+        let read = |entry: Option<store::Entry>| entry.map(|entry| store.read(entry)).transpose();
+        let changes = store.changes(from, to)?.into_iter();
+        changes.map(|it| Ok((it.path.to_string_lossy().into(), [read(it.from)?, read(it.to)?]))).collect()
+    }
+
+    /// What gives the text of any file of `rev`, for much less than [`Self::read`] when there are many.
+    pub fn reader(&self, rev: &Rev) -> Result<impl Fn(&str) -> Result<String> + use<>> {
+        let store = self.store()?;
+        let files = store.load(rev)?.files;
+        Ok(move |path: &str| {
+            let bytes = files.get(OsStr::new(path)).map(|entry| store.read(*entry)).transpose()?;
+            Ok(String::from_utf8_lossy(&bytes.unwrap_or_default()).into())
+        })
+    }
+
     /// `rev` with these texts in place of its own files at their paths.
     pub fn overlay(&self, rev: &Rev, texts: &BTreeMap<String, String>) -> Result<Rev> {
         let mut store = self.store()?;
@@ -106,7 +127,7 @@ impl Workspace {
     /// Whether `rev` has any of `paths`, among the files that agents see or those that are kept for undo alone.
     pub fn keeps_any(&self, rev: &Rev, paths: &[&str]) -> Result<bool> {
         let state = self.store()?.load(rev)?;
-        let mut paths = paths.iter().map(std::ffi::OsStr::new);
+        let mut paths = paths.iter().map(OsStr::new);
         Ok(paths.any(|path| state.files.contains_key(path) || state.private.contains_key(path)))
     }
 

@@ -17,7 +17,7 @@ use super::Project;
 use super::disk::{self, FILE_BYTES};
 use super::store::{Entry, Files, Kind, Paths, State, Store, covers};
 use super::watch::Watch;
-use crate::safety::Stamp;
+use crate::safety::{MAX_DEPTH, Stamp};
 use crate::supervise::in_parallel;
 
 const FILES: usize = 1_000_000;
@@ -110,6 +110,7 @@ impl<'a> Scan<'a> {
 
     fn walk(&self, folder: &Path, ignored: bool, only: Option<&Paths>, trail: &mut Trail) -> Result<()> {
         let (user_root, here) = (self.project.guard.root(), self.root.join(folder));
+        ensure!(folder.iter().count() < MAX_DEPTH, "its folders are nested over {MAX_DEPTH} deep; {ADVICE}");
         let mut entries = Vec::new();
         if let Some(paths) = only {
             let names =

@@ -68,3 +68,22 @@ fn settings_pictures_and_reports_have_limits() {
     den.configure(&format!("model = '{}", "x".repeat(500_000)));
     assert!(capped(&den, &["config"]).exits(2).says("line 1").text.len() < 10_000);
 }
+
+#[test]
+fn a_deep_path_and_an_endless_pipeline_are_refused_instead_of_crashing() {
+    let (den, deep) = (Den::folder(&[]), "d/".repeat(1_500));
+    let pipeline = call("shell_exec", json!({"command": "a | ".repeat(20_000)}));
+    den.expect("run", &[(write(&format!("{deep}f"), ""), "at most 200 parts"), (pipeline, "too involved")]);
+    den.write(&format!("{}f", &deep[..600]), "");
+    den.tool("file_write", json!({"path": "a", "content": "a"})).says("nested over 200 deep");
+}
+
+#[test]
+fn the_gateway_counts_a_requests_values_but_not_the_commas_in_its_text() {
+    let (den, model) = (Den::folder(&[]), Model::with(1 << 20, Default::default(), |_| done()));
+    let served = den.serve(&model.entry(""), &[]);
+    let mut request = json!({"messages": [{"role": "user", "content": format!("\\\"{}", ",".repeat(600_000))}]});
+    served.post("/v1/chat/completions", &request).json(200);
+    request["extra"] = vec![0; 600_000].into();
+    assert!(served.post("/v1/chat/completions", &request).json(413).to_string().contains("500000 JSON values"));
+}

@@ -8,9 +8,11 @@ mod programs;
 #[cfg(test)]
 mod tests;
 
+use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
-use tree_sitter::{Node, Parser};
+use tree_sitter::{Node, ParseOptions, ParseState, Parser, Tree};
 
 use super::guard::real;
 use crate::config;
@@ -22,6 +24,11 @@ const MAX_LENGTH: usize = 128 * 1024;
 const MAX_DEPTH: u32 = 300;
 /// What a command that runs another counts towards `MAX_DEPTH`.
 const WRAPPER_DEPTH: u32 = 20;
+
+/// Pipes and here-documents on one line.
+const MAX_PIPES: usize = 2_000;
+const PATIENCE: Duration = Duration::from_secs(3);
+pub(super) const TOO_INVOLVED: &str = "the command is too involved to check; write it to a file and run that";
 
 /// What a command would do. Later variants are graver.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -51,6 +58,18 @@ pub fn judge(command: &str, safety: &config::Safety, root: &Path) -> Verdict {
     Shell { safety, root: &root, home: home.as_deref(), cwd: root.clone(), branch: None, depth: 0 }.script(command)
 }
 
+/// The syntax of `source`, unless it is [`TOO_INVOLVED`]. Recovering from an error in a pipeline takes its length squared.
+pub(super) fn parse(source: &str) -> Option<Tree> {
+    if source.lines().any(|line| line.matches('|').chain(line.matches("<<")).count() > MAX_PIPES) {
+        return None;
+    }
+    let (mut parser, began) = (Parser::new(), Instant::now());
+    parser.set_language(&tree_sitter_bash::LANGUAGE.into()).ok()?;
+    let mut watch = |_: &ParseState| if began.elapsed() > PATIENCE { ControlFlow::Break(()) } else { ControlFlow::Continue(()) };
+    let options = ParseOptions::new().progress_callback(&mut watch);
+    parser.parse_with_options(&mut |at, _| source.as_bytes().get(at..).unwrap_or_default(), None, Some(options))
+}
+
 /// What is known of the shell at one point in a command.
 #[derive(Clone)]
 struct Shell<'a> {
@@ -66,10 +85,7 @@ struct Shell<'a> {
 
 impl Shell<'_> {
     fn script(&mut self, source: &str) -> Verdict {
-        let mut parser = Parser::new();
-        let tree =
-            parser.set_language(&tree_sitter_bash::LANGUAGE.into()).ok().and_then(|()| parser.parse(source, None));
-        let Some(tree) = tree else { return Verdict::Changes };
+        let Some(tree) = parse(source) else { return Verdict::Refused(TOO_INVOLVED.into()) };
         // Bash and the grammar disagree on which of these separate words.
         let odd = source.contains(|c: char| (c.is_control() || c.is_whitespace()) && !" \t\n".contains(c));
         Verdict::reads_if(!odd && !tree.root_node().has_error()).max(self.node(tree.root_node(), None, source))

@@ -12,6 +12,8 @@ use tokio::time::timeout;
 use super::{Fault, Fields};
 use crate::config::{Secret, digest};
 
+/// Parsed, the smallest value takes a hundred times its bytes.
+const MAX_VALUES: usize = 500_000;
 /// How long a body may stall, and how long a refused one is read for.
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -79,6 +81,10 @@ impl Upload {
         while announced <= limit as u64 && bytes.len() <= limit {
             match timeout(PATIENCE, chunks.next()).await {
                 Ok(Some(Ok(chunk))) => bytes.extend_from_slice(&chunk),
+                Ok(None) if bytes.len() > MAX_VALUES && values_in(&bytes) > MAX_VALUES => {
+                    let message = format!("The body has over {MAX_VALUES} JSON values. Send less.");
+                    return Err(Fault::new(StatusCode::PAYLOAD_TOO_LARGE, "request_too_large", message));
+                }
                 Ok(None) => {
                     let json = serde_json::from_slice(bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes));
                     let mut fields: Fields =
@@ -93,6 +99,17 @@ impl Upload {
         let message = format!("The body is larger than {} MiB. Send less, or raise --max-body.", limit >> 20);
         Err(Fault::new(StatusCode::PAYLOAD_TOO_LARGE, "request_too_large", message))
     }
+}
+
+/// About how many values `json` holds.
+fn values_in(json: &[u8]) -> usize {
+    let (mut quoted, mut escaped, mut count) = (false, false, 0);
+    for byte in json {
+        quoted ^= *byte == b'"' && !escaped;
+        escaped = *byte == b'\\' && !escaped;
+        count += usize::from(!quoted && b"{[,".contains(byte));
+    }
+    count
 }
 
 impl Drop for Upload {

@@ -322,16 +322,16 @@ impl Scope {
 }
 
 fn list(items: &Items, values: &Vars) -> Result<Vec<String>, String> {
-    let text = match items {
-        Items::List(items) => return Ok(items.iter().map(|item| fill(item, values)).collect()),
-        Items::Text(template) => values.get(template).cloned().unwrap_or_else(|| fill(template, values)),
-    };
-    let items: Vec<String> = match serde_json::from_str::<Vec<serde_json::Value>>(&text) {
+    let split = |text: String| match serde_json::from_str::<Vec<serde_json::Value>>(&text) {
         Ok(items) => items.iter().map(|item| item.as_str().map_or_else(|| item.to_string(), Into::into)).collect(),
         Err(_) => {
             let parts = text.split(if text.trim().contains('\n') { '\n' } else { ',' });
             parts.map(str::trim).filter(|item| !item.is_empty()).map(Into::into).collect()
         }
+    };
+    let items: Vec<String> = match items {
+        Items::List(items) => items.iter().map(|item| fill(item, values)).collect(),
+        Items::Text(template) => split(values.get(template).cloned().unwrap_or_else(|| fill(template, values))),
     };
     if items.len() > MAX_ITEMS {
         Err(format!("it has {} items, and {MAX_ITEMS} is the most", items.len()))

@@ -54,7 +54,7 @@ impl Cdp {
     /// Calls a method of the tab with this `session`, or else of the browser.
     pub async fn call(&self, session: Option<&Value>, method: &str, params: Value) -> Result<Value> {
         let answer = tokio::time::timeout(PATIENCE, self.post(session, method, params).await?);
-        let answer = self.closed.run_until_cancelled(answer).await.context("the browser has ended; call again")?;
+        let answer = self.closed.run_until_cancelled(answer).await.context("the browser has ended, or sent over 128 MiB at once; call again")?;
         let mut answer = answer.ok().context("the page does not answer; close_tab ends it")??;
         if let Some(error) = answer["error"]["message"].as_str() {
             bail!("the browser says: {error}");

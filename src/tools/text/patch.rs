@@ -1,5 +1,6 @@
 //! Unified diffs as programs and models write them. A hunk is placed by its text; its numbers only break ties.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -175,13 +176,17 @@ impl Hunk {
     fn place(&self, file: &[&str], from: usize, expected: Option<usize>) -> Result<usize> {
         let old = Vec::from_iter(self.lines.iter().filter(|(mark, _)| " -".contains(*mark)).map(|it| it.1.trim_end()));
         let fits = |start: &usize| old.iter().zip(&file[*start..]).all(|(old, line)| *old == line.trim_end());
-        let starts: Vec<usize> = (from..(file.len() + 1).saturating_sub(old.len())).filter(fits).collect();
+        let places = from..(file.len() + 1).saturating_sub(old.len());
+        if let Some(start) = expected.filter(|start| places.contains(start) && fits(start)) {
+            return Ok(start);
+        }
+        let present = HashSet::<&str>::from_iter(file.iter().map(|line| line.trim_end()));
+        if let Some(line) = old.iter().find(|line| !present.contains(*line)) {
+            bail!("the file has no line `{line}`; read it again");
+        }
+        let starts: Vec<usize> = places.filter(fits).collect();
         ensure!(starts.len() < 2 || expected.is_some(), "it fits in {} places; give more context", starts.len());
-        starts.into_iter().min_by_key(|start| start.abs_diff(expected.unwrap_or(0))).with_context(|| {
-            match old.iter().find(|old| file.iter().all(|line| **old != line.trim_end())) {
-                Some(line) => format!("the file has no line `{line}`; read it again"),
-                None => "the file does not have its lines in that order; read it again".into(),
-            }
-        })
+        let nearest = starts.into_iter().min_by_key(|start| start.abs_diff(expected.unwrap_or(0)));
+        nearest.context("the file does not have its lines in that order; read it again")
     }
 }

@@ -15,8 +15,8 @@ const MAX_OPEN: usize = 1_000;
 
 /// `html` with its links made absolute from `base`.
 pub fn convert(html: &str, base: &Url) -> Result<String> {
-    // Parsing takes the square of the depth.
-    if is_too_deep(html) {
+    // Parsing takes the square of the depth, and of an element's attributes.
+    if is_tangled(html) {
         return Ok(re!(r"(?is)(<script.*?</script>|<style.*?</style>|<[^>]*>)+").replace_all(html, " ").into());
     }
     let links = re!(r#"(?i)(<(?:a|img)\s[^<>]*?\b(?:href|src)=)(?:"([^"]*)"|'([^']*)'|([^\s>]+))"#);
@@ -40,10 +40,19 @@ pub fn convert(html: &str, base: &Url) -> Result<String> {
     Ok(re!(r"(```(?s:.*?)```|`[^`\n]*`|\\[\\`])|\\([_&])").replace_all(&markdown, "$1$2").into())
 }
 
-fn is_too_deep(html: &str) -> bool {
+fn is_tangled(html: &str) -> bool {
     let mut open = HashMap::<&str, usize>::new();
-    re!(r"</?[a-zA-Z][a-zA-Z0-9-]*").find_iter(html).any(|tag| {
+    let quoted = re!(r#""[^"]*"|'[^']*'"#);
+    let markup = re!(
+        r#"(?isx) <!--.*?(?:-->|\z) | <script.*?(?:</script|\z) | <style.*?(?:</style|\z)
+        | </?[a-z](?:="[^"]*"|='[^']*'|[^>])*"#
+    );
+    markup.find_iter(html).filter(|tag| !re!(r"(?i)^<(!|script|style)").is_match(tag.as_str())).any(|tag| {
         let name = tag.as_str().trim_start_matches(['<', '/']);
+        if name.len() > MAX_OPEN && quoted.replace_all(name, " ").split_whitespace().count() > MAX_OPEN {
+            return true;
+        }
+        let name = name.split(|c: char| !c.is_ascii_alphanumeric() && c != '-').next().unwrap_or_default();
         let count = open.entry(name).or_default();
         *count = if tag.as_str().starts_with("</") { count.saturating_sub(1) } else { *count + 1 };
         *count > MAX_OPEN && !LOOSE.split(' ').any(|loose| loose.eq_ignore_ascii_case(name))
