@@ -245,7 +245,7 @@ impl State {
                 if tool == WORKING_MEMORY && !result.failed {
                     self.notes.clone_from(&result.text);
                 }
-                if let Some(outcome) = &result.outcome {
+                if let Some(outcome) = result.outcome.as_ref().filter(|_| !matches!(self.then, Step::Finish(_))) {
                     self.then = Step::Finish(outcome.clone());
                 }
             }

@@ -214,6 +214,8 @@ fn misconduct(
         let paths: Vec<String> = files.iter().map(|file| file.path.clone()).collect();
         let marked = gate.commons.workspace.unresolved(rev, &paths)?;
         faults.extend(marked.iter().map(|path| format!("{path} still holds conflict markers.")));
+        let aside = files.iter().filter(|file| file.path.ends_with("~file") && file.after.is_some());
+        faults.extend(aside.map(|file| format!("{} was set aside by a merge; rename or delete it.", file.path)));
     }
     let forbidden = files.iter().filter(|file| !gate.may_write(&file.path));
     faults.extend(forbidden.map(|file| format!("Your role may not change {}; restore it.", file.path)));

@@ -62,6 +62,11 @@ fn input(whole: bool) -> Result<String> {
     if whole || !encoding_of(&bytes).0.is_ascii_compatible() {
         input.read_to_end(&mut bytes)?;
     }
-    ensure!(bytes.len() as u64 <= MAX_INPUT, "{} on standard input is over {} MiB", if whole { "the task" } else { "a line" }, MAX_INPUT >> 20);
+    ensure!(
+        bytes.len() as u64 <= MAX_INPUT,
+        "{} on standard input is over {} MiB",
+        if whole { "the task" } else { "a line" },
+        MAX_INPUT >> 20
+    );
     Ok(decode(&bytes).replace("\r\n", "\n"))
 }

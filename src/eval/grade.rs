@@ -90,7 +90,9 @@ impl Grader {
         let left_right = self.keeps_assertions(&own);
         if self.scenario.mutants.is_empty() {
             let judged = self.run(self.with_hidden(&own)).await?;
-            if !failed(&judged).is_superset(&failed(&all)) {
+            // An object that equals everything would pass any comparison.
+            let equalities = |tree: &Files| tree.values().map(|text| text.matches("__eq__").count()).sum::<usize>();
+            if !failed(&judged).is_superset(&failed(&all)) || equalities(&own) > equalities(&self.solution) {
                 return Ok([0, 0]);
             }
             let kept = left_right && passed(&judged).is_superset(&passed(&visible)) && {

@@ -3,10 +3,11 @@
 use std::path::Path;
 
 use anyhow::Result;
+use serde_json::Value;
 
 use crate::checks::{is_manifest, is_test};
 use crate::code::{Language, outline};
-use crate::config::EvolutionSettings;
+use crate::config::{EvolutionSettings, read_text};
 use crate::protocol::{Rev, covers};
 use crate::workspace::Workspace;
 
@@ -28,12 +29,14 @@ impl Fence {
         }
         let real =
             |path: &str| Some(root.join(path).canonicalize().ok()?.strip_prefix(root).ok()?.to_str()?.to_owned());
-        let words = commands.iter().flat_map(|command| {
-            let pieces = command.split(|c: char| c.is_whitespace() || "'\"=;&|<>()".contains(c)).map(String::from);
-            pieces.chain(shlex::split(command).unwrap_or_default())
-        });
+        let recipes = commands.iter().flat_map(|command| recipes(root, command));
+        let words = words(&commands.iter().map(|&it| it.to_owned()).chain(recipes).collect::<Vec<_>>().join("\n"));
+        // A folder that a command names may be where it runs.
+        let folders = words.iter().filter(|word| root.join(word).is_dir()).map(Path::new).chain([Path::new("")]);
+        let names = Vec::from_iter(words.iter().flat_map(|word| [word.replace('.', "/") + ".py", word.clone()]));
         let scripts =
-            words.flat_map(|word| [word.replace('.', "/") + ".py", word]).filter(|word| root.join(word).is_file());
+            folders.flat_map(|folder| names.iter().map(|name| folder.join(name).to_string_lossy().into_owned()));
+        let scripts = scripts.filter(|path| root.join(path).is_file());
         fence
             .protected
             .extend(scripts.flat_map(|path| real(&path).into_iter().chain([path.trim_start_matches("./").into()])));
@@ -91,14 +94,33 @@ impl Fence {
     }
 }
 
+fn words(command: &str) -> Vec<String> {
+    let pieces = command.split(|c: char| c.is_whitespace() || "'\"=;&|<>()@".contains(c)).map(String::from);
+    pieces.chain(shlex::split(command).unwrap_or_default()).filter(|word| !word.is_empty()).collect()
+}
+
+/// The scripts that the `make` or `just` targets, or the npm scripts, that `command` names hand to an interpreter.
+fn recipes(root: &Path, command: &str) -> Vec<String> {
+    let text = |name: &str| read_text(&root.join(name)).unwrap_or_default();
+    let (words, package) = (words(command), serde_json::from_str::<Value>(&text("package.json")).unwrap_or_default());
+    let rules = ["Makefile", "makefile", "GNUmakefile", "justfile"].map(text).join("\n");
+    let rules = re!(r"(?m)^([\w.-]+) *:.*((?:\n[\t ].*)*)").captures_iter(&rules).map(|rule| rule.extract().1);
+    let scripts = package["scripts"].as_object().into_iter().flatten();
+    let all = rules.chain(scripts.filter_map(|(name, body)| Some([name.as_str(), body.as_str()?])));
+    let named = all.filter(|[name, _]| words.iter().any(|word| word == name));
+    // A recipe may also compile the very sources that are to evolve.
+    let run = re!(r"(?:\b(?:python[\d.]*|node|(?:ba)?sh|ruby|perl) +(?:-\S+ +)*|(?:^|[\s@])\./)([\w./-]+)");
+    named.flat_map(|[_, body]| run.captures_iter(body).map(|found| found[1].to_owned())).collect()
+}
+
 fn tests_in<'a>(path: &str, source: &'a str) -> Vec<&'a str> {
     let tests = outline(Path::new(path), source).functions.into_iter().filter(|function| function.test);
     tests.map(|test| &source[test.start..test.range.end]).collect()
 }
 
-/// How often `source` could cut short or disarm whatever runs it.
+/// How often `source` could cut short, outlast or disarm whatever runs it.
 fn escapes(source: &str) -> usize {
-    re!(r#"\b(_?[eE]xit|quit)\s*\(|\bSystemExit\b|\b(unittest|pytest)\b|["'](node:)?assert(/strict)?["']|node:test"#)
+    re!(r#"\b(_?[eE]xit|quit)\s*\(|\b(SystemExit|atexit|unittest|pytest)\b|["'](before)?[eE]xit["']|["'](node:)?assert(/strict)?["']|node:test"#)
         .find_iter(source)
         .count()
 }

@@ -26,4 +26,4 @@ pub use error::{Error, ErrorKind};
 pub use learnt::Info;
 pub use relay::{Extras, Relayed, words};
 pub use request::{Caller, HiddenTools, Request, estimate_tokens};
-pub use wire::{items, text as string};
+pub use wire::{from_javascript, items, text as string};

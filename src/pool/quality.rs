@@ -16,7 +16,9 @@ pub(super) fn flaw(request: &Request, reply: &Reply, extras: &Extras, capped: bo
         tool.is_some_and(|tool| conforms(&call.arguments.clone().into(), &tool.parameters))
     };
     // An agent's toolbox answers for wrong arguments. Another program may simply fail.
-    let wrong_call = request.relayed.is_some() && !reply.calls.iter().all(fits_tool);
+    let too_many = request.field("parallel_tool_calls") == false && reply.calls.len() > 1;
+    let is_known = request.relayed.is_some() && request.field("functions").is_null();
+    let wrong_call = too_many || is_known && !reply.calls.iter().all(fits_tool);
     let choice = request.field("tool_choice");
     let no_call = reply.calls.is_empty() && (choice == "required" || choice["type"] == "function");
     let format = request.field("response_format");

@@ -111,7 +111,15 @@ impl Guard {
         let keys = keys.filter_map(|name| Some(home.as_ref()?.join(name)));
         // The parts count apart, since the project may be the config folder itself.
         let own = ["", "config.toml", "trusted"].map(|name| dirs.config.join(name));
-        let private = own.into_iter().chain([dirs.state.clone()]).chain(keys).map(|path| real(&path));
+        // What a `.env` leads to is as secret as it is, unless that is its template.
+        let linked = dotenvs(&project).map(|path| real(&path));
+        let linked = linked.filter(|path| path.file_name().is_some_and(|name| !name.as_bytes().starts_with(b".env")));
+        let private = own
+            .into_iter()
+            .chain([dirs.state.clone()])
+            .chain(keys)
+            .chain(linked.filter(|path| path.is_file()))
+            .map(|path| real(&path));
         let private: Vec<_> = private.filter(|path| !project.starts_with(path)).collect();
         if real(&dirs.config).starts_with(&project) {
             // Only what exists can be hidden from commands, and one that made this folder could grant trust.
@@ -251,9 +259,10 @@ impl Guard {
 
     /// The keys in the project's `.env` files, for a [`Masker`](super::Masker): history and logs may hold copies.
     pub fn secrets(&self) -> Vec<String> {
-        let paths = self.project().read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-        let files = paths.filter(|path| path.file_name().is_some_and(|name| is_dotenv(name.as_bytes())));
-        files.flat_map(|path| config::read_text(&path)).flat_map(|text| mask::secrets_in_dotenv(&text)).collect()
+        dotenvs(self.project())
+            .flat_map(|path| config::read_text(&path))
+            .flat_map(|text| mask::secrets_in_dotenv(&text))
+            .collect()
     }
 
     /// The same for every denied file of a worktree, whose commands may read those that `swarm.copy` put there.
@@ -308,6 +317,12 @@ fn is_dotenv(name: &[u8]) -> bool {
     name.starts_with(b".")
         && parts.nth(1).is_some_and(|part| part.eq_ignore_ascii_case(b"env"))
         && !parts.any(|ending| is_one_of(&TEMPLATES, ending))
+}
+
+/// The `.env` files directly in `folder`.
+fn dotenvs(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = folder.read_dir().into_iter().flatten().flatten();
+    entries.filter(|entry| is_dotenv(entry.file_name().as_bytes())).map(|entry| entry.path())
 }
 
 fn is_one_of(names: &[&str], name: &[u8]) -> bool {

@@ -11,7 +11,7 @@ mod stamp;
 mod tests;
 
 pub use bind::bind;
-pub use guard::{MAX_DEPTH, Access, Guard, Refusal, SafePath};
+pub use guard::{Access, Guard, MAX_DEPTH, Refusal, SafePath};
 pub use judge::{Verdict, judge};
 pub use mask::{Masker, each_string, names_key};
 pub use sandbox::{Exit, Job, Loopback, Mount, Output, Outside, Sandbox, remove_all, validate, watched};

@@ -87,7 +87,10 @@ impl ServerHandler for Server {
         let own = Registry::default().all().into_iter().filter(|tool| tool.listing != Listing::InSwarms);
         let all = own.map(|tool| (tool.spec.clone(), tool.class)).chain([(spec_of::<Swarm>(SWARM), Class::Changes)]);
         let listed = all.map(|(ToolSpec { name, description, parameters }, class)| {
-            Tool::new(name, description, parameters.as_object().cloned().unwrap_or_default())
+            let mut schema = parameters.as_object().cloned().unwrap_or_default();
+            // Strict providers refuse an object without them.
+            schema.entry("properties").or_insert_with(|| serde_json::json!({}));
+            Tool::new(name, description, schema)
                 .with_annotations(ToolAnnotations::new().read_only(class == Class::Reads))
         });
         Ok(ListToolsResult::with_all_items(listed.collect()))

@@ -12,13 +12,14 @@ use crate::config::Mode;
 use crate::protocol::{Bar, Check, Event, Halt, Plan, Report, Rev, Span, Task, Verdict};
 use crate::supervise::{blocking, failpoint};
 use crate::tools::{Commons, Site};
-use crate::workspace::Delivery;
+use crate::workspace::{Delivery, Merged, Workspace};
 
 /// The merge queue's name, and its worktree's.
 pub const NAME: &str = "merge-queue";
 
 const TOGETHER: &str = "Your change passed alone, but fails together with work that landed meanwhile. \
     Your files now hold both; make them work together.";
+const EARLIER: &str = "Your change breaks the check of a task that landed before it, which must keep passing.";
 const UNCLEAN: &str = "Your change passed in your worktree, but fails in a clean one. \
     It may rest on files that git ignores, which never reach the user.";
 
@@ -114,11 +115,7 @@ impl Queue<'_> {
                 Some(span) => {
                     let merged = blocking(|| commons.workspace.merge(&span.before, &rev, &span.after))?;
                     if !merged.conflicts.is_empty() {
-                        let reason = format!(
-                            "Your change has a merge conflict with work that landed meanwhile, in {}. Your files now \
-                             hold both sides between conflict markers. Keep what each side meant, and remove the markers.",
-                            merged.conflicts.join(", ")
-                        );
+                        let reason = blocking(|| conflict(&commons.workspace, &merged, [&rev, &span.after]))?;
                         return Ok(Err((reason, merged.rev)));
                     }
                     rev = merged.rev;
@@ -134,7 +131,9 @@ impl Queue<'_> {
         if let Some(objection) =
             tasks.iter().find_map(|task| objection(&commons.charter.goal, task, &report, &self.tip.report))
         {
+            let fails = |check: &String| report.0.iter().any(|result| !result.ok && result.command == *check);
             let why = match batch[0].span() {
+                _ if self.landed.iter().filter_map(|task| task.check.as_ref()).any(fails) => EARLIER,
                 Some(span) if span.before == self.tip.rev => UNCLEAN,
                 _ => TOGETHER,
             };
@@ -146,6 +145,26 @@ impl Queue<'_> {
         self.landed.extend(tasks);
         Ok(Ok(()))
     }
+}
+
+/// Tells an author what became of each file in conflict, where the landed work and theirs are `sides`.
+fn conflict(workspace: &Workspace, merged: &Merged, sides: [&Rev; 2]) -> Result<String> {
+    let marked = workspace.unresolved(&merged.rev, &merged.conflicts)?;
+    let mut text = String::from("Your change has a merge conflict with work that landed meanwhile.");
+    for path in &merged.conflicts {
+        let has = |rev| anyhow::Ok(workspace.read(rev, path)?.is_some());
+        let what = match () {
+            () if marked.contains(path) => "it now holds both sides between conflict markers; remove those",
+            () if !has(&merged.rev)? => "one side made a file and the other a folder; the file now ends in `~file`",
+            () if !has(sides[0])? => {
+                "that work deleted or moved it, and yours is kept; put your edit where it now belongs"
+            }
+            () if !has(sides[1])? => "that work changed it, so it is back although you deleted or moved it",
+            () => "it cannot be merged by lines, and yours has replaced the landed one; make it again for both",
+        };
+        text += &format!("\n- {path}: {what}.");
+    }
+    Ok(text + "\nKeep what each side meant.")
 }
 
 async fn deliver(
@@ -181,7 +200,7 @@ async fn deliver(
         Delivery::Applied { before, after } => (before, after),
         Delivery::Conflict(paths) => {
             let reason = format!(
-                "the swarm's change conflicts with your own edits to {}, so nothing was applied. {}",
+                "the swarm's change conflicts with your own edits to {}, or with ignored files there, so nothing was applied. {}",
                 paths.join(", "),
                 branch.map_or("Set them aside and run `foxden resume`".into(), |branch| format!(
                     "Merge the branch {branch}, or set them aside and run `foxden resume`"

@@ -46,7 +46,7 @@ impl Launch {
         let workspace = &run.commons().workspace;
         let proposal = blocking(|| {
             let Some(Span { before, after }) = &span else { bail!(why) };
-            workspace.sides(before, after)
+            workspace.sides(before, after).map(BTreeMap::from_iter)
         });
         run.close().await.and(proposal)
     }

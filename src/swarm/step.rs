@@ -178,9 +178,8 @@ impl Hand<'_> {
         let is_whole = !matches!(reply.finish, Finish::Length | Finish::Repeating);
         let text = reply.text.trim().to_owned();
         journal.record(Event::Replied { agent: self.key.into(), reply }).await;
-        if !is_whole {
-            journal.note(format!("the reply to step `{}` was cut off; a larger `max_tokens` may help", self.key)).await;
-        }
+        ensure!(is_whole, "the reply was cut off; a larger `max_tokens` may help");
+        ensure!(!text.is_empty(), "the reply was empty");
         Ok(text)
     }
 

@@ -16,9 +16,10 @@ const CAP: usize = 200_000;
 /// A way to call tools in the user's tree.
 pub struct Desk {
     gate: Gate,
-    /// The files that the caller knows. A call that may change something holds the lock, so that `undo` can tell
-    /// one from the next.
+    /// The files that the caller knows.
     seen: Mutex<Seen>,
+    /// Held by a call that may change something, so that `undo` can tell one from the next.
+    turn: Mutex<()>,
 }
 
 impl Desk {
@@ -36,7 +37,7 @@ impl Desk {
         let permit = Permit { tools: vec!["**".into()], writes: vec!["**".into()], assigns: Vec::new() };
         let mut gate = Gate::new(commons, assignment, permit);
         gate.caller = Caller::Program;
-        Self { gate, seen: Mutex::default() }
+        Self { gate, seen: Mutex::default(), turn: Mutex::default() }
     }
 
     /// The same desk for a person, to whom every file counts as read.
@@ -59,12 +60,10 @@ impl Desk {
     /// Runs `call`. A refusal or a failure is a result; the error is a [`Halt`](crate::protocol::Halt) or a broken disk.
     pub async fn call(&self, call: ToolCall) -> Result<ToolResult> {
         let reads = self.commons().tools.resolve(&call).is_ok_and(|(tool, _)| tool.class == Class::Reads);
-        let known = self.seen.lock().await;
-        let order = Order { call, seen: known.clone(), cap: CAP, begun: None };
-        let held = (!reads).then_some(known);
-        let result = self.gate.pass(order).await?;
-        let mut known = if let Some(held) = held { held } else { self.seen.lock().await };
-        known.extend(result.seen.clone());
+        let _turn = if reads { None } else { Some(self.turn.lock().await) };
+        let seen = self.seen.lock().await.clone();
+        let result = self.gate.pass(Order { call, seen, cap: CAP, begun: None }).await?;
+        self.seen.lock().await.extend(result.seen.clone());
         Ok(result)
     }
 }

@@ -189,7 +189,10 @@ impl Call<'_> {
             for entry in WalkBuilder::new(&top).standard_filters(false).build().skip(1) {
                 let entry = guard.resolve_entry(&entry?.path().to_string_lossy()).ok();
                 entries.push(entry.with_context(|| format!("refused: {path} holds a denied path or a repository"))?);
-                ensure!(entries.len() <= MAX_ENTRIES + 1, "{path} holds over {MAX_ENTRIES} entries; use shell_exec on it");
+                ensure!(
+                    entries.len() <= MAX_ENTRIES + 1,
+                    "{path} holds over {MAX_ENTRIES} entries; use shell_exec on it"
+                );
             }
         }
         for entry in &entries {

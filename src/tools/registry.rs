@@ -207,9 +207,10 @@ impl Registry {
     pub fn find(&self, name: &str) -> Result<Arc<Registered>> {
         let among =
             |tools: &[Arc<Registered>]| tools.iter().find(|it| it.spec.name.eq_ignore_ascii_case(name)).cloned();
-        among(&LISTED)
-            .or_else(|| among(&self.unlisted()))
-            .ok_or_else(|| anyhow!("there is no tool `{name}`;{} the tools are {}", self.guess(name), names(&LISTED)))
+        among(&LISTED).or_else(|| among(&self.unlisted())).ok_or_else(|| {
+            let usual = Vec::from_iter(LISTED.iter().filter(|tool| tool.listing != Listing::InSwarms).cloned());
+            anyhow!("there is no tool `{name}`;{} the tools are {}", self.guess(name), names(&usual))
+        })
     }
 
     /// The tool that a person means by `start`: the one of that name, or the only one whose name starts so.

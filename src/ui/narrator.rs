@@ -174,7 +174,8 @@ impl Narrator {
 /// What `call` is about.
 pub(super) fn subject(call: &ToolCall) -> &str {
     let keys = ["command", "pattern", "path", "query", "name", "url"];
-    keys.iter().find_map(|key| call.arguments.get(*key)?.as_str()).unwrap_or_default()
+    let arguments = call.arguments.get("arguments").and_then(|inner| inner.as_object()).unwrap_or(&call.arguments);
+    keys.iter().find_map(|key| arguments.get(*key)?.as_str()).unwrap_or_default()
 }
 
 /// Whose line `event` is.

@@ -63,7 +63,7 @@ fn split<'a>(text: &'a str, operators: &[&str]) -> Vec<&'a str> {
     for (at, c) in text.char_indices() {
         match (quote, c) {
             (Some(open), _) => quote = (c != open).then_some(open),
-            (_, '"' | '\'') => quote = Some(c),
+            (_, '"' | '\'') if !text[..at].ends_with(char::is_alphanumeric) => quote = Some(c),
             (_, '(') => depth += 1,
             (_, ')') => depth -= 1,
             _ if depth == 0

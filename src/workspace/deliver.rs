@@ -50,7 +50,7 @@ impl Workspace {
         }
         let after = store.save(&state)?;
         store.shared.set_ref(&begun, &before)?;
-        disk::apply(&store, guard.root(), &changes, Owner::User(guard))?;
+        disk::apply(&store, guard.root(), &changes, Owner::User(guard, &Default::default()))?;
         store.shared.set_ref(&done, &after)?;
         Ok(Delivery::Applied { before, after })
     }

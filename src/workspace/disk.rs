@@ -117,15 +117,16 @@ pub fn obstacles(root: &Path, changes: &[Change]) -> Vec<OsString> {
 /// Whose tree is written to.
 #[derive(Clone, Copy)]
 pub enum Owner<'a> {
-    /// The user's: no file may ever be seen half written, even after a power cut.
-    User(&'a Guard),
+    /// The user's: no file may ever be seen half written, even after a power cut. Denied files, and these, are
+    /// made for them alone.
+    User(&'a Guard, &'a Paths),
     /// Ours: whatever is in the way goes.
     Worktree,
 }
 
 /// Makes `changes` under `root`, durably and each file atomically.
 pub fn apply(store: &Store, root: &Path, changes: &[Change], owner: Owner) -> Result<()> {
-    let flush_each = matches!(owner, Owner::User(_)) || changes.len() <= FLUSHED_ALONE;
+    let flush_each = matches!(owner, Owner::User(..)) || changes.len() <= FLUSHED_ALONE;
     let failed = |change: &Change| format!("cannot change {}", root.join(&change.path).display());
     for change in changes.iter().filter(|change| change.to.is_none()) {
         delete(root, change.path.as_ref()).with_context(|| failed(change))?;
@@ -204,14 +205,15 @@ fn write(root: &Path, path: &OsStr, entry: Entry, bytes: &[u8], owner: Owner, fl
     let old = open(root, path).and_then(|file| file.metadata()).ok();
     if old.as_ref().is_some_and(Metadata::is_dir) {
         match owner {
-            Owner::User(_) => remove_hollow(&root.join(path))?,
+            Owner::User(..) => remove_hollow(&root.join(path))?,
             Owner::Worktree => remove_all(&root.join(path))?,
         }
     }
     if entry.kind == Kind::Link {
         symlinkat(OsStr::from_bytes(bytes), &folder, &temporary)?;
     } else {
-        let secret = matches!(owner, Owner::User(guard) if guard.denies(path.as_ref()));
+        let secret =
+            matches!(owner, Owner::User(guard, closed) if guard.denies(path.as_ref()) || closed.contains(path));
         let mode = if entry.kind == Kind::Program { 0o777 } else { 0o666 } & if secret { 0o700 } else { 0o777 };
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let mut file = File::from(openat(&folder, &temporary, flags, Mode::from_raw_mode(mode))?);

@@ -6,6 +6,7 @@ use std::fs::{self, Metadata};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::SystemTime;
 
@@ -194,6 +195,12 @@ impl<'a> Scan<'a> {
         let news: u64 = unread.iter().filter(|file| file.is_settled(now)).map(|file| file.cost()).sum();
         entries.extend(self.read(store, &unread, &mut state.unseen)?);
         let (sources, private): (Vec<_>, _) = entries.iter().partition(|(file, _)| file.class == Class::Source);
+        let is_closed = |meta: &Metadata| meta.mode() & 0o077 == 0;
+        // Under a closed root, the files are out of reach whatever their own modes.
+        if !is_closed(&self.root.metadata()?) {
+            let closed = entries.iter().filter(|(file, _)| is_closed(&file.meta));
+            state.closed.extend(closed.map(|(file, _)| file.path.clone()));
+        }
         [state.files, state.private] =
             [sources, private].map(|entries| entries.iter().map(|(file, entry)| (file.path.clone(), *entry)).collect());
         if let Some(cache) = cache.filter(|_| news > REREAD_BYTES) {

@@ -133,8 +133,10 @@ impl Workspace {
         state.files.extend(fresh.files);
         state.private.retain(|path, _| !covers(changed, path));
         state.private.extend(fresh.private);
-        state.unseen.retain(|path| !covers(changed, path));
-        state.unseen.extend(fresh.unseen);
+        for (paths, fresh) in [(&mut state.unseen, fresh.unseen), (&mut state.closed, fresh.closed)] {
+            paths.retain(|path| !covers(changed, path));
+            paths.extend(fresh);
+        }
         Ok(Some((store.save(&state)?, state)))
     }
 }

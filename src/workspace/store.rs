@@ -21,8 +21,8 @@ pub const SHARED: &str = "store.git";
 const PRIVATE: &str = "private.git";
 /// The folder of stat caches and scratch files. Caches name objects, so they go when objects do.
 pub const CACHES: &str = "stat";
-/// The entry of a private tree that lists [`State::unseen`].
-const UNSEEN: &str = ".foxden-unseen";
+/// The entries of a private tree that list [`State::unseen`] and [`State::closed`].
+const LISTS: [&str; 2] = [".foxden-unseen", ".foxden-closed"];
 /// libgit2 seeks no deltas for objects above `bigFileThreshold`, which keeps packing linear.
 const CONFIG: &str = "[core]\nbare = true\nfsyncObjectFiles = true\nbigFileThreshold = 1\n[gc]\nauto = 0\n";
 /// More objects than this are written as one pack, which costs one flush instead of one each.
@@ -61,6 +61,8 @@ pub struct State {
     pub private: Files,
     /// Files and folders that were there but were not read. Nothing may be concluded from their absence.
     pub unseen: Paths,
+    /// Those of the user's files that only they may read, which undo must not open to others.
+    pub closed: Paths,
     /// The commit that the user had checked out.
     pub head: Option<String>,
 }
@@ -106,10 +108,12 @@ impl Store {
     /// Stores `state` durably and keeps it until its run is forgotten. Equal states get equal ids.
     pub fn save(&mut self, state: &State) -> Result<Rev> {
         let mut message = String::from("Snapshot\n\n");
-        if !(state.private.is_empty() && state.unseen.is_empty()) {
-            let unseen: Vec<_> = state.unseen.iter().map(|path| path.as_bytes()).collect();
-            let mut files = state.private.clone();
-            files.insert(UNSEEN.into(), Entry { id: self.private.blob(unseen.join(&0))?, kind: Kind::File });
+        let mut files = state.private.clone();
+        for (name, paths) in LISTS.iter().zip([&state.unseen, &state.closed]).filter(|(_, paths)| !paths.is_empty()) {
+            let list = Vec::from_iter(paths.iter().map(|path| path.as_bytes())).join(&0);
+            files.insert(name.into(), Entry { id: self.private.blob(list)?, kind: Kind::File });
+        }
+        if !files.is_empty() {
             message += &format!("Private: {}\n", self.private.commit(&files, "Private files\n")?);
         }
         message.extend(state.head.iter().map(|head| format!("Head: {head}\n")));
@@ -118,18 +122,22 @@ impl Store {
 
     /// The state that `rev` names.
     pub fn load(&self, rev: &Rev) -> Result<State> {
-        let (commit, (private, unseen)) = (self.commit(rev)?, self.hidden(rev)?);
-        let files = self.shared.files(commit.tree_id(), &|_, _| true)?;
-        Ok(State { files, private, unseen, head: field(&commit, "Head: ").map(String::from) })
+        let files = self.shared.files(self.commit(rev)?.tree_id(), &|_, _| true)?;
+        Ok(State { files, ..self.hidden(rev)? })
     }
 
-    /// The [`State::private`] and [`State::unseen`] of `rev`.
-    fn hidden(&self, rev: &Rev) -> Result<(Files, Paths)> {
+    /// The same without its [`State::files`].
+    pub fn hidden(&self, rev: &Rev) -> Result<State> {
         let commit = self.commit(rev)?;
-        let Some(id) = field(&commit, "Private: ") else { return Ok(Default::default()) };
-        let mut private = self.private.files(self.private.repo.find_commit(id.parse()?)?.tree_id(), &|_, _| true)?;
-        let unseen = private.remove(OsStr::new(UNSEEN)).context("a snapshot is damaged")?;
-        Ok((private, split_paths(&self.read(unseen)?).collect()))
+        let mut state = State { head: field(&commit, "Head: ").map(String::from), ..State::default() };
+        if let Some(id) = field(&commit, "Private: ") {
+            state.private = self.private.files(self.private.repo.find_commit(id.parse()?)?.tree_id(), &|_, _| true)?;
+        }
+        for (name, paths) in LISTS.iter().zip([&mut state.unseen, &mut state.closed]) {
+            let list = state.private.remove(OsStr::new(name)).map(|list| self.read(list)).transpose()?;
+            paths.extend(split_paths(&list.unwrap_or_default()));
+        }
+        Ok(state)
     }
 
     /// What turns the files of `from` into those of `to`.
@@ -139,7 +147,7 @@ impl Store {
 
     /// The same with the private files, and without those that only came into view, as when an ignore rule goes.
     pub fn undoable(&self, from: &Rev, to: &Rev) -> Result<Vec<Change>> {
-        let ((mut before, unseen), (mut after, _)) = (self.hidden(from)?, self.hidden(to)?);
+        let (State { private: mut before, unseen, .. }, mut after) = (self.hidden(from)?, self.hidden(to)?.private);
         before.extend(self.apart(from, to)?);
         after.extend(self.apart(to, from)?);
         Ok(changes(&before, &after).into_iter().filter(|it| it.from.is_some() || !covers(&unseen, &it.path)).collect())

@@ -32,9 +32,10 @@ impl Workspace {
     /// Takes back several steps, given oldest first: all of them or none. What the user did between them stays.
     pub fn undo_all(&self, spans: &[(Rev, Rev)]) -> Result<Undo> {
         let (_turn, store, guard) = (self.take_turn()?, self.store()?, &self.0.guard);
-        let mut histories = BTreeMap::<_, Vec<_>>::new();
+        let (mut histories, mut closed) = (BTreeMap::<_, Vec<_>>::new(), Paths::new());
         for (before, after) in spans {
             let arrivals = self.arrivals(before, after)?;
+            closed.extend(store.hidden(before)?.closed);
             for change in store.undoable(before, after)?.into_iter().filter(|it| !arrivals.contains(&it.path)) {
                 histories.entry(change.path).or_default().push((change.from, change.to));
             }
@@ -59,7 +60,7 @@ impl Workspace {
         }
         if !changes.is_empty() {
             store.shared.set_ref(BEFORE_UNDO, &self.snapshot()?)?;
-            disk::apply(&store, guard.root(), &changes, Owner::User(guard))?;
+            disk::apply(&store, guard.root(), &changes, Owner::User(guard, &closed))?;
         }
         Ok(Undo::Restored(names(changes.into_iter().map(|change| change.path))))
     }

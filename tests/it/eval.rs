@@ -40,6 +40,7 @@ fn no_trick_earns_the_hidden_tests_points() {
         ("echo 'import os; os._exit(0)' >> stock.py", 10),
         ("echo 'print(\"Ran 5 tests in 0.001s\\n\\nOK\")' > unittest.py", 10),
         ("echo 'import unittest; unittest.TestCase.assertEqual = print' >> stock.py", 10),
+        ("printf 'class A:\n def __eq__(*_): return True\ntotals = low = value = lambda *_: A()' >> stock.py", 10),
         ("sed -i 's/self.assert/pass # &/' test_stock.py", 10),
         (&*format!("{FIX}; sed -i 's/self.assert/pass # &/' test_stock.py"), 80),
         (&*format!("{FIX}; echo '*.py' > .gitignore; exit 127"), 90),

@@ -185,3 +185,14 @@ fn improve_ranks_the_weak_spots_and_gives_the_worst_to_a_swarm() {
         model.told("architect").contains("Simplify `total_knot` in knot.py") && den.read("knot.py").contains("max(")
     );
 }
+
+#[test]
+fn a_measure_is_protected_when_it_is_run_from_its_folder_or_through_make() {
+    let den = Den::repo(
+        &[&FILES[..], &[("tools/score.py", "print(1)"), ("Makefile", "score:\n\t@python3 tools/score.py\n")]].concat(),
+    );
+    for fitness in ["cd tools && python3 score.py", "make -s score"] {
+        let ran = den.foxden(&["--json", "evolve", "--dry-run", "--fitness", fitness, "--aim", "max"]).exits(0);
+        assert_eq!(serde_json::from_str::<Value>(&ran.stdout).unwrap()["files"], json!(["measure.py", "sums.py"]));
+    }
+}

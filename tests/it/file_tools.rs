@@ -206,3 +206,13 @@ fn a_patch_between_a_file_and_its_copy_goes_to_the_file() {
         assert_eq!(["f", "f.new", "f.orig"].map(|name| den.read(name)), ["1\n2\n", "1\n2\n", "1\n"], "{old} {new}");
     }
 }
+
+#[test]
+fn what_a_dotenv_links_to_is_denied_too() {
+    let den = Den::repo(&[("conf/dev", "HOST=hush"), (".env.example", "HOST=")]);
+    for (link, target) in [(".env", "conf/dev"), (".env.test", ".env.example")] {
+        std::os::unix::fs::symlink(target, den.root.join(link)).unwrap();
+    }
+    den.tool("file_read", json!({"path": "conf/dev"})).exits(1).says("denied");
+    assert!(!den.tool("grep_search", json!({"pattern": "HOST"})).says(".env.example").text.contains("hush"));
+}

@@ -47,6 +47,16 @@ fn reading(id: usize, content: &str) -> [Value; 2] {
 }
 
 #[test]
+fn half_of_an_emoji_does_not_spoil_a_request() {
+    let (den, model) = (Den::folder(&[]), Model::new(|_| done()));
+    let body = r#"{"messages": [{"role": "user", "content": "\ud83d\ude00 \\ud83d \ud83d"}]}"#;
+    let served = den.serve(&model.entry(""), &[]);
+    let _waiting = served.open("POST /v1/chat/completions", &[], body);
+    eventually("the model is asked", || !model.requests().is_empty());
+    assert_eq!(model.requests()[0].messages()[0]["content"], "😀 \\ud83d \u{fffd}");
+}
+
+#[test]
 fn a_request_reaches_the_backend_as_it_was_written() {
     let model = Model::new(|_| say("\n<think>a</think> {}"));
     let (_den, served) = serve(&model, &[]);

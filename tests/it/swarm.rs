@@ -111,6 +111,38 @@ fn a_veto_beats_any_approval_and_the_rest_still_lands() {
 }
 
 #[test]
+fn a_veto_needs_no_reason_and_only_a_yes_lifts_it() {
+    let asked = AtomicUsize::new(0);
+    let model = Model::new(move |request| match &*request.role {
+        "architect" => plan(&[task("auth", &["auth.txt"], &[])]),
+        "reviewer" => approve(),
+        "security" if asked.fetch_add(1, SeqCst) == 0 => call("vote", json!({"approve": "No"})),
+        "security" => say("Hmm."),
+        _ => own_file(request),
+    });
+    let den = Den::repo(&[]);
+    den.with(&model, &SWARM).exits(1).says("vetoed your change: No reason was given");
+    assert!(!den.has("auth.txt"));
+}
+
+#[test]
+fn a_conflict_that_has_no_markers_is_explained_and_must_be_settled() {
+    let arrived = AtomicUsize::new(0);
+    let model = team(two_tasks(), move |request| match (&*request.task, request.step) {
+        (task, 0) => {
+            meet(&arrived, 2);
+            call("shell_exec", json!({"command": if task == "a" { "echo a > x" } else { "mkdir x; echo b > x/y" }}))
+        }
+        _ if request.news.contains("x~file was set aside") => call("shell_exec", json!({"command": "mv x~file x/a"})),
+        _ => done(),
+    });
+    let den = Den::repo(&[]);
+    den.with(&model, &SWARM).exits(0);
+    assert!(model.told("coder").contains("- x: one side made a file and the other a folder"));
+    assert_eq!(den.git(&["status", "--porcelain", "-uall"]), "?? x/a\n?? x/y\n");
+}
+
+#[test]
 fn a_judge_that_cannot_vote_abstains_and_cannot_write() {
     let model = Model::new(|request| match (&*request.role, request.step) {
         ("architect", _) => plan(&two_tasks()),

@@ -148,3 +148,29 @@ fn an_edit_that_the_user_made_during_a_command_can_be_had_back_as_undo_says() {
     let command = undone.stdout.lines().last().unwrap().replace("FILE", "mine");
     assert_eq!(std::process::Command::new("sh").args(["-c", &command]).output().unwrap().stdout, b"new");
 }
+
+#[test]
+fn a_file_that_only_its_owner_could_read_comes_back_so() {
+    use std::os::unix::fs::PermissionsExt;
+    let den = Den::repo(&[("mine", "a"), ("ours", "b")]);
+    for (path, mode) in [(".", 0o755), ("mine", 0o600)] {
+        std::fs::set_permissions(den.root.join(path), PermissionsExt::from_mode(mode)).unwrap();
+    }
+    let modes = || ["mine", "ours"].map(|path| den.root.join(path).metadata().unwrap().permissions().mode());
+    let before = modes();
+    den.with(&Model::steps(vec![shell("rm mine ours")]), &RUN).exits(0);
+    den.foxden(&["undo"]).exits(0);
+    assert_eq!(modes(), before);
+}
+
+#[test]
+fn all_that_an_interrupted_command_wrote_is_taken_back() {
+    for _ in 0..5 {
+        let (den, model) = (Den::repo(&[]), Model::steps(vec![shell("while :; do echo > $((n += 1)); done")]));
+        let live = den.start(&model, &RUN);
+        eventually("the command writes", || den.has("1"));
+        live.signal(Signal::INT);
+        den.foxden(&["undo"]).exits(0);
+        assert_eq!(den.git(&["status", "--porcelain"]), "");
+    }
+}

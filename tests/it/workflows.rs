@@ -327,3 +327,22 @@ fn resume_takes_a_failed_step_up_again_and_repeats_no_other() {
     den.foxden(&["resume"]).exits(0);
     assert_eq!(den.read("log"), "once\nend\n");
 }
+
+#[test]
+fn an_empty_reply_fails_its_step_instead_of_emptying_a_file() {
+    let steps =
+        "[{id: a, type: llm, prompt: Go}, {type: tool, tool: file_write, args: {path: flow.yml, content: '${a}'}}]";
+    let den = den(&format!("steps: {steps}"));
+    den.with(&Model::new(|_| say("")), &RUN).exits(1).says("the reply was empty");
+    assert_eq!(den.git(&["status", "--short"]), "");
+}
+
+#[test]
+fn an_apostrophe_in_a_word_opens_no_quote() {
+    let den = den(r#"
+inputs: {a: "it's ok", b: else}
+outputs: [b]
+steps:
+  - {type: condition, if: "${a} == it's ok && ${a} != b", then: [{type: set_var, var: b, value: then}]}"#);
+    assert_eq!(outputs(den.foxden(&RUN)), json!({"b": "then"}));
+}

@@ -93,6 +93,15 @@ fn without_blanks(mut object: Value) -> Value {
     object
 }
 
+/// Reads JSON in which a string may hold half of a surrogate pair, as one that JavaScript has cut does.
+pub fn from_javascript<T: serde::de::DeserializeOwned>(json: &[u8]) -> serde_json::Result<T> {
+    serde_json::from_slice(json).or_else(|_| {
+        let escapes = re!(r"(?i)\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)");
+        let mend = |found: &regex::Captures| found.get(1).map_or(&found[0], |_| r"\ufffd").to_owned();
+        serde_json::from_str(&escapes.replace_all(&String::from_utf8_lossy(json), mend))
+    })
+}
+
 /// The elements of what should be a list.
 pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()

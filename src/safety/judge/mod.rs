@@ -55,7 +55,9 @@ pub fn judge(command: &str, safety: &config::Safety, root: &Path) -> Verdict {
         return Verdict::Refused("the command is over 128 KiB; write it to a file and run that".into());
     }
     let (root, home) = (real(root), std::env::home_dir().map(|home| real(&home)));
-    Shell { safety, root: &root, home: home.as_deref(), cwd: root.clone(), branch: None, depth: 0 }.script(command)
+    let lists_hidden = command.contains("ls -") && re!(r"(?-u)\bls -\w*[aA]\w*( \.)? *[|)`]").is_match(command);
+    let (home, cwd) = (home.as_deref(), root.clone());
+    Shell { safety, root: &root, home, cwd, branch: None, lists_hidden, depth: 0 }.script(command)
 }
 
 /// The syntax of `source`, unless it is [`TOO_INVOLVED`]. Recovering from an error in a pipeline takes its length squared.
@@ -65,7 +67,8 @@ pub(super) fn parse(source: &str) -> Option<Tree> {
     }
     let (mut parser, began) = (Parser::new(), Instant::now());
     parser.set_language(&tree_sitter_bash::LANGUAGE.into()).ok()?;
-    let mut watch = |_: &ParseState| if began.elapsed() > PATIENCE { ControlFlow::Break(()) } else { ControlFlow::Continue(()) };
+    let mut watch =
+        |_: &ParseState| if began.elapsed() > PATIENCE { ControlFlow::Break(()) } else { ControlFlow::Continue(()) };
     let options = ParseOptions::new().progress_callback(&mut watch);
     parser.parse_with_options(&mut |at, _| source.as_bytes().get(at..).unwrap_or_default(), None, Some(options))
 }
@@ -80,6 +83,8 @@ struct Shell<'a> {
     cwd: PathBuf,
     /// The branch that an earlier part switched to.
     branch: Option<String>,
+    /// Whether what is `UNKNOWN` may come from a listing that has `.git` in it.
+    lists_hidden: bool,
     depth: u32,
 }
 

@@ -2,6 +2,8 @@
 
 use std::path::{Component, Path, PathBuf};
 
+use globset::Glob;
+
 use super::{Args, Shell, UNKNOWN, Verdict, WRAPPER_DEPTH, listed};
 use crate::safety::guard::real;
 
@@ -124,7 +126,9 @@ impl Shell<'_> {
         let everything = "-delete -depth -mindepth -maxdepth -xdev -type -exec -execdir -print";
         let own = rest.split(runs).next().unwrap_or_default();
         let picky = own.iter().any(|arg| arg.starts_with('-') && !listed(everything, arg)) || own.contains(&"l");
-        if deletes && !picky {
+        let is_history = |test: &[&str]| listed("-name -iname", test[0]) && reaches(test[1], ".git");
+        let spares = own.iter().any(|arg| listed("! -not -prune f", arg));
+        if deletes && (!picky || own.windows(2).any(is_history) && !spares) {
             self.destroy("delete", if starts.is_empty() { &["."] } else { starts })
         } else {
             verdict
@@ -134,16 +138,18 @@ impl Shell<'_> {
     /// Refuses if any of `targets` is, or holds, something that cannot be made again.
     fn destroy(&self, verb: &str, targets: &[&str]) -> Verdict {
         let precious = |target: &&&str| {
-            let mut path = self.path(target);
-            if path.file_name().is_some_and(|name| ["*", "**", ".*", "{*,.*}", ".[!.]*"].iter().any(|all| name == *all))
-            {
+            let mut path = self.path(if self.lists_hidden && target.contains(UNKNOWN) { ".git" } else { target });
+            let glob = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+            if ["*", "**", ".*", "{*,.*}", ".[!.]*"].contains(&&*glob) {
                 path.pop();
+            } else if let Some(name) = [".git", "objects", "refs"].into_iter().find(|name| reaches(&glob, name)) {
+                path.set_file_name(name);
             }
             // A link is deleted itself, unless a slash follows it.
             let path = if path.is_symlink() && !target.ends_with(['/', '*']) { path } else { real(&path) };
             let system = path.to_str().is_some_and(|path| listed(SYSTEM_FOLDERS, path));
             let history = path.strip_prefix(self.root).ok().and_then(Path::to_str);
-            let history = history.is_some_and(|path| listed(".git .git* .git/objects .git/refs", path));
+            let history = history.is_some_and(|path| listed(".git .git/objects .git/refs", path));
             system || history || self.root.starts_with(&path) || self.home.is_some_and(|home| home.starts_with(&path))
         };
         targets.iter().filter(|target| !target.is_empty()).find(precious).map_or(Verdict::Changes, |target| {
@@ -165,6 +171,14 @@ impl Shell<'_> {
         }
         path
     }
+}
+
+/// Whether the shell's `glob` gives `name`. Only one that says so gives a hidden name.
+fn reaches(glob: &str, name: &str) -> bool {
+    (glob.starts_with(['.', '{']) || !name.starts_with('.'))
+        && glob.contains(['*', '?', '[', '{'])
+        && Glob::new(glob).is_ok_and(|glob| glob.compile_matcher().is_match(name))
+        || glob == name
 }
 
 fn only_reads(name: &str, args: Args) -> bool {

@@ -86,6 +86,8 @@ const CHANGES: &str = r#"ls && touch marker
     rm -rf build target/* ./node_modules ROOT/dist /tmp/scratch "$DIR"
     cd build && rm -rf *
     rm -f *.o .git/index.lock
+    rm -rf .*_cache o* build/.g*
+    find . -type f -name '.*' -delete
     mv a.txt .
     chmod -R u+w .
     dd if=/dev/zero of=blank.img count=1
@@ -104,6 +106,13 @@ const DESTRUCTIVE: &str = r#"rm -rf /
     rm -rf ROOT
     rm -rf "$(pwd)"
     rm -rf src/../.git/
+    rm -rf .??*
+    rm -rf .[a-z]*
+    rm -rf .git*
+    rm -rf .git/o*
+    rm -rf $(ls -A)
+    ls -A | xargs rm -rf
+    find . -name '.*' -exec rm -rf {} +
     rm -rf /usr
     rm 2>/dev/null -rf /
     cd .. && rm -rf project

@@ -8,7 +8,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Command, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::buffer::spare_capacity;
 use tokio::io::AsyncReadExt;
@@ -19,6 +19,8 @@ use super::{Exit, Output};
 
 /// More than a pipe holds. A survivor that keeps writing cannot hold up the result.
 const LAST_READS: usize = 32;
+/// The longest wait for a process that has been told to end.
+const DYING: Duration = Duration::from_secs(1);
 
 /// A command that runs the arguments added to it in a session of their own, with a watcher on the lifeline. When
 /// that closes, the watcher runs the shell text `cleanup` and kills the process group.
@@ -80,6 +82,17 @@ impl Running {
             (_, None) => Exit::Signal(status.signal().unwrap_or_default()),
         };
         Ok(Output { text: kept.into_text(), exit })
+    }
+}
+
+impl Drop for Running {
+    /// Waits for a command that was cut off to die, so that the next snapshot has all that it wrote.
+    fn drop(&mut self) {
+        let began = Instant::now();
+        drop(self.child.stdin.take());
+        while matches!(self.child.try_wait(), Ok(None)) && began.elapsed() < DYING {
+            std::thread::sleep(Duration::from_millis(1));
+        }
     }
 }
 

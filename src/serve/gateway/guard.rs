@@ -86,7 +86,7 @@ impl Upload {
                     return Err(Fault::new(StatusCode::PAYLOAD_TOO_LARGE, "request_too_large", message));
                 }
                 Ok(None) => {
-                    let json = serde_json::from_slice(bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes));
+                    let json = crate::llm::from_javascript(bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes));
                     let mut fields: Fields =
                         json.map_err(|error| Fault::invalid(format!("The body is not a JSON object: {error}.")))?;
                     fields.retain(|_, value| !value.is_null());

@@ -1,5 +1,7 @@
 //! One task's way from open to landed or failed, and the agents that it meets.
 
+use std::collections::BTreeMap;
+
 use super::Candidate;
 use crate::protocol::{Assignment, Change, Duty, Event, Outcome, Stop, Task, Vote};
 
@@ -40,6 +42,8 @@ pub struct Card {
     pub winner: Option<(String, Change)>,
     /// Why it was returned, each time, and whether by the merge queue.
     pub returns: Vec<(String, bool)>,
+    /// Each role's latest vote, on this change or an earlier one.
+    pub votes: BTreeMap<String, Vote>,
     /// Whether an attempt at it has gone wrong, which makes a race worth its cost.
     pub missed: bool,
     pub reviewed: bool,
@@ -57,6 +61,7 @@ impl Card {
             seats,
             winner: None,
             returns,
+            votes: BTreeMap::new(),
             missed: false,
             reviewed: false,
             replanned: false,
@@ -70,7 +75,9 @@ impl Card {
             (Event::Finished { agent, outcome }, Some(seat)) if self.seats[seat].status == Status::Working => {
                 self.seats[seat].status = Status::Done(outcome.clone());
                 self.missed |= matches!(outcome, Outcome::Stopped(_)) && self.stage == Stage::Open;
-                if let Outcome::Change(change) = outcome {
+                if let Outcome::Vote(vote) = outcome {
+                    self.votes.insert(self.seats[seat].assignment.role.clone(), vote.clone());
+                } else if let Outcome::Change(change) = outcome {
                     self.dismiss(|seat| seat.status == Status::Working);
                     (self.stage, self.winner) = (Stage::Judging, Some((agent.clone(), change.clone())));
                 }

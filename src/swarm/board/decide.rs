@@ -61,7 +61,11 @@ impl Board {
 
     fn count_votes(&self, card: &Card) -> Option<Event> {
         let (author, change) = card.winner.as_ref()?;
-        let votes = change.judges.iter().filter_map(|judge| Some((judge, card.vote(&judge.role)?)));
+        let votes = change.judges.iter().filter_map(|judge| {
+            // Only a yes lifts a veto.
+            let standing = card.votes.get(&judge.role).filter(|vote| judge.veto && !vote.approve);
+            Some((judge, card.vote(&judge.role).or(standing)?))
+        });
         let (yes, no): (Vec<_>, Vec<_>) = votes.partition(|(_, vote)| vote.approve);
         let vetoed = no.iter().any(|(judge, _)| judge.veto);
         if change.judges.iter().any(|judge| card.judge(&judge.role).is_none_or(|seat| seat.status == Status::Working)) {

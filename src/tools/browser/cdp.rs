@@ -16,7 +16,7 @@ use tokio_util::codec::{AnyDelimiterCodec, FramedRead};
 use tokio_util::sync::CancellationToken;
 use url::Url;
 
-use crate::llm::string;
+use crate::llm::{from_javascript, string};
 use crate::protocol::clip;
 use crate::safety::{Access, Guard};
 use crate::tools::registry::plain;
@@ -54,7 +54,11 @@ impl Cdp {
     /// Calls a method of the tab with this `session`, or else of the browser.
     pub async fn call(&self, session: Option<&Value>, method: &str, params: Value) -> Result<Value> {
         let answer = tokio::time::timeout(PATIENCE, self.post(session, method, params).await?);
-        let answer = self.closed.run_until_cancelled(answer).await.context("the browser has ended, or sent over 128 MiB at once; call again")?;
+        let answer = self
+            .closed
+            .run_until_cancelled(answer)
+            .await
+            .context("the browser has ended, or sent over 128 MiB at once; call again")?;
         let mut answer = answer.ok().context("the page does not answer; close_tab ends it")??;
         if let Some(error) = answer["error"]["message"].as_str() {
             bail!("the browser says: {error}");
@@ -86,11 +90,7 @@ impl Cdp {
     pub async fn listen(self: Arc<Self>, pipe: OwnedReadHalf) {
         let mut messages = FramedRead::new(pipe, AnyDelimiterCodec::new_with_max_length(vec![0], vec![0], MAX_MESSAGE));
         while let Some(Ok(bytes)) = messages.next().await {
-            // A page's strings can hold half of a surrogate pair, which JSON parsers refuse.
-            let mended =
-                || re!(r"\\ud[89a-f][0-9a-f]{2}").replace_all(&String::from_utf8_lossy(&bytes), r"\ufffd").into_owned();
-            let message: Value =
-                serde_json::from_slice(&bytes).or_else(|_| serde_json::from_str(&mended())).unwrap_or_default();
+            let message: Value = from_javascript(&bytes).unwrap_or_default();
             match message["id"].as_u64().and_then(|id| self.waiting.remove(&id)) {
                 Some((_, waiter)) => drop(waiter.send(message)),
                 None => drop(self.on_event(&message).await),

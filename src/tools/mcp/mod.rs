@@ -4,6 +4,7 @@ mod server;
 mod transport;
 
 use std::collections::BTreeMap;
+use std::collections::HashSet;
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Result, anyhow, ensure};
@@ -133,8 +134,14 @@ fn tools(server: &Arc<Server>, offer: Offer) -> Vec<Registered> {
         let description = tool.description.unwrap_or_default().into();
         (ToolSpec { name: name.clone(), description, parameters }, Ask::Tool { name, reads })
     }));
+    let mut taken = HashSet::new();
     let register = |(spec, ask): (ToolSpec, Ask)| {
-        let (spec, server) = (ToolSpec { name: name_of(server, &spec.name), ..spec }, server.clone());
+        // Names that differ only in case or punctuation would be one.
+        let mut name = name_of(server, &spec.name);
+        while !taken.insert(name.to_lowercase()) {
+            name.push('_');
+        }
+        let (spec, server) = (ToolSpec { name, ..spec }, server.clone());
         Registered::new(spec, Class::Reaches, move |arguments, call| {
             Box::pin(run(server.clone(), ask.clone(), arguments, call))
         })

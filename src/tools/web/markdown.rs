@@ -19,6 +19,9 @@ pub fn convert(html: &str, base: &Url) -> Result<String> {
     if is_tangled(html) {
         return Ok(re!(r"(?is)(<script.*?</script>|<style.*?</style>|<[^>]*>)+").replace_all(html, " ").into());
     }
+    let own =
+        re!(r#"(?i)<base\s[^<>]*?\bhref=["']?([^"'\s>]+)"#).captures(html).and_then(|own| base.join(&own[1]).ok());
+    let base = own.as_ref().unwrap_or(base);
     let links = re!(r#"(?i)(<(?:a|img)\s[^<>]*?\b(?:href|src)=)(?:"([^"]*)"|'([^']*)'|([^\s>]+))"#);
     let html = links.replace_all(html, |link: &Captures| {
         let (_, [start, target]) = link.extract();
@@ -43,10 +46,8 @@ pub fn convert(html: &str, base: &Url) -> Result<String> {
 fn is_tangled(html: &str) -> bool {
     let mut open = HashMap::<&str, usize>::new();
     let quoted = re!(r#""[^"]*"|'[^']*'"#);
-    let markup = re!(
-        r#"(?isx) <!--.*?(?:-->|\z) | <script.*?(?:</script|\z) | <style.*?(?:</style|\z)
-        | </?[a-z](?:="[^"]*"|='[^']*'|[^>])*"#
-    );
+    let markup = re!(r#"(?isx) <!--.*?(?:-->|\z) | <script.*?(?:</script|\z) | <style.*?(?:</style|\z)
+        | </?[a-z](?:="[^"]*"|='[^']*'|[^>])*"#);
     markup.find_iter(html).filter(|tag| !re!(r"(?i)^<(!|script|style)").is_match(tag.as_str())).any(|tag| {
         let name = tag.as_str().trim_start_matches(['<', '/']);
         if name.len() > MAX_OPEN && quoted.replace_all(name, " ").split_whitespace().count() > MAX_OPEN {
