@@ -13,7 +13,8 @@ from pathlib import Path
 
 from . import report
 from .arena import CACHE, Arena, seal
-from .sections import SECTIONS, Row, commands
+from .commands import commands
+from .sections import SECTIONS, Row
 
 ROOT = Path(__file__).resolve().parents[2]
 RESULTS = Path(__file__).with_name("results.json")
@@ -45,7 +46,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
         arena, fresh = Arena(args.foxden.resolve(), Path(scratch)), {}
         if args.commands:
-            print(report.table(list(commands(arena, args.commands))))
+            for command, milliseconds in commands(arena, args.commands):
+                print(f"| `{command}` | {milliseconds:,.0f} |", flush=True)
             return
         for name in args.sections or SECTIONS:
             began = time.monotonic()

@@ -170,20 +170,4 @@ def large(arena: Arena) -> Iterator[Row]:
         output("git", "branch", "-qD", *output("git", "branch", "--list", "foxden/*", cwd=root).split(), cwd=root)
 
 
-def commands(arena: Arena, project: Path) -> Iterator[Row]:
-    """Each command on a copy of `project`, just after a run that changed it."""
-    root, home = arena.folder(), arena.folder()
-    shutil.copytree(project, root, symlinks=True, dirs_exist_ok=True, ignore=shutil.ignore_patterns(".git", "target"))
-    projects.commit(root)
-    status = {"`git status`": median(timed(arena, root, "git", "status") for _ in range(ROUNDS))}
-    brain = team(["t0", "t1"], lambda request: script(*notes(2, f"{request.task}_"))(request))
-    for name, model in (("multi-chat", brain), ("run", script(*notes(4)))):
-        ran = arena.run(f"foxden --check true {name}", root, model, home=home)
-        yield row(f"`{name}`", "ms", {"foxden": (ran.ended - ran.began) * 1000} | status)
-    for command in ("--help", "config", "status", "journal", "resume", "undo", "journal --prune 0"):
-        yield row(
-            f"`{command}`", "ms", {"foxden": timed(arena, root, arena.foxden, *command.split(), home=home)} | status
-        )
-
-
 SECTIONS: dict[str, Callable[[Arena], Iterator[Row]]] = {it.__name__: it for it in (start, steps, writers, warm, large)}
