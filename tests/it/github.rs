@@ -142,6 +142,6 @@ fn github_needs_consent_and_its_refusals_say_what_to_do() {
 #[test]
 fn an_origin_on_another_host_names_no_repository_on_github() {
     let hub = Hub::new();
-    let mut command = hub.den.command(&["tools", "github_issue_list"]);
+    let mut command = hub.den.command(&["tools", "run", "github_issue_list"]);
     Ran::from(command.env_remove("GITHUB_API_URL").output().unwrap()).exits(2).says("`repo`");
 }

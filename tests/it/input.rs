@@ -143,5 +143,5 @@ fn a_task_may_start_with_a_dash_but_a_mistyped_flag_is_no_task() {
 #[test]
 fn numbers_in_quotes_reach_a_tool_through_tool_call_too() {
     let arguments = serde_json::json!({"name": "bm25_search", "arguments": {"query": "add", "limit": "3"}});
-    Den::folder(&CALC).expect("run", &[(call("tool_call", arguments), "calc.py:")]);
+    Den::folder(&[("a.txt", "add")]).expect("run", &[(call("tool_call", arguments), "a.txt:1")]);
 }

@@ -106,7 +106,7 @@ fn a_full_disk_stops_the_run_and_it_resumes_once_there_is_room() {
     }
     let script = r#"mkdir -p "$2" && mount -t tmpfs -o "size=$3" none "$2" && cd "$PWD" || exit
         "$0" --endpoint "$4" -y "$1" "Do the work"; echo "exit $? with $(ls -A | wc -l) files"
-        mount -o remount,size=1g "$2" && "$0" resume && echo "log: $(cat log), a: $(wc -c < a)""#;
+        mount -o remount,size=1g none "$2" && "$0" resume && echo "log: $(cat log), a: $(wc -c < a)""#;
     for (shape, folder, size, words) in [
         ("run", "../home/state", "320k", "disk is full"),
         ("run", "../project", "100k", "No space left"),
