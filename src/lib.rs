@@ -28,6 +28,18 @@ macro_rules! re {
     }};
 }
 
+/// Gives `has` back. If it is false, a test that needs `what` fails in CI, and elsewhere says that it skipped.
+#[cfg(test)]
+fn available(has: bool, what: &str) -> bool {
+    if !has {
+        assert_ne!(std::env::var("CI").as_deref(), Ok("true"), "this test needs {what}");
+        // Written past the test harness, which hides what a passing test prints.
+        std::io::Write::write_all(&mut std::io::stderr(), format!("SKIPPED: a test needs {what}\n").as_bytes())
+            .unwrap();
+    }
+    has
+}
+
 pub mod cli;
 
 pub mod serve;

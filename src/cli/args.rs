@@ -16,7 +16,7 @@ pub struct Args {
     #[command(subcommand)]
     pub action: Option<Action>,
     /// Short for `run TASK`
-    #[arg(short, long, value_name = "TASK", allow_hyphen_values = true, value_parser = task)]
+    #[arg(short, long, value_name = "TASK")]
     pub prompt: Option<String>,
     /// The project's folder
     #[arg(short = 'C', value_name = "DIR", default_value = ".", global = true)]
@@ -91,7 +91,6 @@ pub enum Action {
     #[command(visible_alias = "r")]
     Run {
         /// What to do; `-` reads it from standard input
-        #[arg(allow_hyphen_values = true, value_parser = task)]
         task: String,
     },
     /// Give a task to a swarm, which hands back one verified change
@@ -101,7 +100,6 @@ pub enum Action {
         #[arg(short = 'n', long = "agents", value_name = "N")]
         agents: Option<u32>,
         /// What to do; `-` reads it from standard input [default: ask for one goal after another]
-        #[arg(allow_hyphen_values = true, value_parser = task)]
         task: Option<String>,
         #[command(flatten)]
         access: Access,
@@ -247,16 +245,17 @@ pub enum MemoryAction {
     Forget { id: i64 },
 }
 
-/// A task may start with a dash, as a list does. One such word alone is a mistyped flag.
-fn task(text: &str) -> Result<String, &'static str> {
-    let is_flag = text.len() > 1 && text.starts_with('-') && !text.contains(char::is_whitespace);
-    if is_flag { Err("there is no such flag; `--help` lists them") } else { Ok(text.into()) }
-}
-
 impl Args {
     /// Parses the program's arguments, and exits if they are wrong.
     pub fn read() -> Self {
-        let mut args = Self::parse();
+        // A task may start with a dash, as a list does. With a space before it, it is no flag.
+        let spaced = std::env::args_os().map(|word| match word.to_str() {
+            Some(text) if text.contains(char::is_whitespace) && re!(r"^-(-[^\s=]*)?\s").is_match(text) => {
+                format!(" {text}").into()
+            }
+            _ => word,
+        });
+        let mut args = Self::try_parse().unwrap_or_else(|_| Self::parse_from(spaced));
         if !args.check.is_empty() {
             // clap lets a global list after the command replace the one before it, which would drop a check.
             let leading = Self::command().mut_arg("check", |arg| arg.global(false)).ignore_errors(true).get_matches();

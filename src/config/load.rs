@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use globset::Glob;
 use serde::Serialize;
 use toml::{Table, Value};
 
@@ -181,16 +182,32 @@ fn read_layer(path: &Path, warnings: &mut Vec<String>) -> Result<Table> {
 /// What the configs above `root` in its repository deny. Starting in a subfolder must not uncover those files.
 fn denied_above(root: &Path) -> Result<Layer> {
     let (top, mut denied) = (root.ancestors().position(|folder| folder.join(".git").exists()), Vec::new());
-    for (up, folder) in root.ancestors().enumerate().skip(1).take(top.unwrap_or(0)) {
+    for folder in root.ancestors().skip(1).take(top.unwrap_or(0)) {
         let Some(file) = trust::config_file(folder) else { continue };
-        denied.extend(read_toml::<Config>(&file)?.0.safety.denied_paths.into_iter().map(|glob| {
-            let is_anchored = glob.trim_end_matches('/').contains('/') && !glob.starts_with(['/', '~', '*']);
-            if is_anchored { "../".repeat(up) + &glob } else { glob }
-        }));
+        let (settings, _) = read_toml::<Table>(&file)?;
+        let globs = settings.get("safety").and_then(|safety| safety.get("denied_paths")?.as_array());
+        let below = root.strip_prefix(folder)?;
+        denied.extend(globs.into_iter().flatten().filter_map(|glob| Some(seen_from(below, glob.as_str()?))));
     }
     let mut layer = Layer::default();
     layer.set("safety.denied_paths", (!denied.is_empty()).then_some(denied));
     Ok(layer)
+}
+
+/// A folder's `glob` as its `subfolder` would write it.
+fn seen_from(subfolder: &Path, glob: &str) -> String {
+    if glob.starts_with(['/', '~']) || !glob.trim_end_matches('/').contains('/') {
+        return glob.into();
+    }
+    let mut rest = glob.trim_start_matches("./");
+    for name in subfolder {
+        match rest.split_once('/').unwrap_or((rest, "**")) {
+            ("**", _) => return rest.into(),
+            (part, deeper) if Glob::new(part).is_ok_and(|it| it.compile_matcher().is_match(name)) => rest = deeper,
+            _ => return "../".repeat(subfolder.iter().count()) + glob,
+        }
+    }
+    format!("./{rest}")
 }
 
 fn keys(value: &serde_json::Value, prefix: &str) -> Vec<String> {

@@ -31,8 +31,8 @@ impl Fence {
             |path: &str| Some(root.join(path).canonicalize().ok()?.strip_prefix(root).ok()?.to_str()?.to_owned());
         let recipes = commands.iter().flat_map(|command| recipes(root, command));
         let words = words(&commands.iter().map(|&it| it.to_owned()).chain(recipes).collect::<Vec<_>>().join("\n"));
-        // A folder that a command names may be where it runs.
-        let folders = words.iter().filter(|word| root.join(word).is_dir()).map(Path::new).chain([Path::new("")]);
+        let moves = words.windows(2).filter(|pair| ["cd", "pushd", "-C", "--prefix"].contains(&&*pair[0]));
+        let folders = moves.map(|pair| Path::new(&pair[1])).chain([Path::new("")]);
         let names = Vec::from_iter(words.iter().flat_map(|word| [word.replace('.', "/") + ".py", word.clone()]));
         let scripts =
             folders.flat_map(|folder| names.iter().map(|name| folder.join(name).to_string_lossy().into_owned()));
@@ -109,7 +109,7 @@ fn recipes(root: &Path, command: &str) -> Vec<String> {
     let all = rules.chain(scripts.filter_map(|(name, body)| Some([name.as_str(), body.as_str()?])));
     let named = all.filter(|[name, _]| words.iter().any(|word| word == name));
     // A recipe may also compile the very sources that are to evolve.
-    let run = re!(r"(?:\b(?:python[\d.]*|node|(?:ba)?sh|ruby|perl) +(?:-\S+ +)*|(?:^|[\s@])\./)([\w./-]+)");
+    let run = re!(r"(?:\b(?:python[\d.]*|node|(?:ba)?sh|ruby|perl) +(?:-\S+ +)*|(?m:^|[;&|])\s*[@-]?\./)([\w./-]+)");
     named.flat_map(|[_, body]| run.captures_iter(body).map(|found| found[1].to_owned())).collect()
 }
 

@@ -5,10 +5,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, ensure};
-use globset::{GlobBuilder, GlobSet};
+use anyhow::Context;
 use ignore::WalkBuilder;
 
+use super::globs::Globs;
 use super::mask;
 use crate::config::{self, Dirs};
 
@@ -31,8 +31,6 @@ pub(super) const DEPENDENCIES: [&str; 2] = ["node_modules", "site-packages"];
 const MAX_LINKS: u32 = 40;
 /// The most parts of a path in a tree. Walks recurse.
 pub const MAX_DEPTH: usize = 200;
-const MAX_GLOBS: usize = 1000;
-const MAX_GLOB_BYTES: usize = 500;
 
 /// What is to be done with a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -113,13 +111,13 @@ impl Guard {
         let own = ["", "config.toml", "trusted"].map(|name| dirs.config.join(name));
         // What a `.env` leads to is as secret as it is, unless that is its template.
         let linked = dotenvs(&project).map(|path| real(&path));
-        let linked = linked.filter(|path| path.file_name().is_some_and(|name| !name.as_bytes().starts_with(b".env")));
-        let private = own
-            .into_iter()
-            .chain([dirs.state.clone()])
-            .chain(keys)
-            .chain(linked.filter(|path| path.is_file()))
-            .map(|path| real(&path));
+        let linked = linked.filter(|path| {
+            let name = path.file_name().unwrap_or_default().as_bytes();
+            path.is_file()
+                && !is_dotenv(name)
+                && !name.split(|byte| *byte == b'.').any(|part| is_one_of(&TEMPLATES, part))
+        });
+        let private = own.into_iter().chain([dirs.state.clone()]).chain(keys).chain(linked).map(|path| real(&path));
         let private: Vec<_> = private.filter(|path| !project.starts_with(path)).collect();
         if real(&dirs.config).starts_with(&project) {
             // Only what exists can be hidden from commands, and one that made this folder could grant trust.
@@ -327,68 +325,6 @@ fn dotenvs(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 
 fn is_one_of(names: &[&str], name: &[u8]) -> bool {
     names.iter().any(|known| name.eq_ignore_ascii_case(known.as_bytes()))
-}
-
-/// Globs from the settings. One that matches a folder covers all that is in it.
-#[derive(Debug)]
-struct Globs {
-    /// Whether they cover the whole project. The usual `./**` then costs no regex.
-    whole: bool,
-    relative: GlobSet,
-    absolute: GlobSet,
-    /// The part of each glob before its wildcards.
-    bases: Vec<PathBuf>,
-}
-
-impl Globs {
-    /// `bare` goes before a pattern that has no slash.
-    fn new(patterns: &[String], project: &Path, home: Option<&Path>, bare: &str) -> anyhow::Result<Self> {
-        let (mut relative, mut absolute, mut bases) = (GlobSet::builder(), GlobSet::builder(), Vec::new());
-        let mut whole = false;
-        ensure!(patterns.len() <= MAX_GLOBS, "it may have at most {MAX_GLOBS} globs");
-        for pattern in patterns {
-            ensure!(pattern.len() <= MAX_GLOB_BYTES, "a glob may have at most {MAX_GLOB_BYTES} bytes");
-            let pattern = pattern.trim_end_matches('/');
-            let anchored = pattern.contains('/') || matches!(pattern, "" | "." | ".." | "~");
-            let pattern = if anchored { pattern.into() } else { format!("{bare}{pattern}") };
-            let (fixed, wild) = split_glob(if pattern.is_empty() { "/" } else { &pattern });
-            let written = project.join(expand(fixed, home));
-            // A link in the project may be a stranger's or an agent's, so it cannot lead `src/**` out of it.
-            let stays = bare.is_empty() && !pattern.starts_with(['/', '~']) && !pattern.contains("..");
-            let fixed = Some(real(&written)).filter(|real| !stays || real.starts_with(project)).unwrap_or(written);
-            let (set, fixed) = match fixed.strip_prefix(project) {
-                Ok(rest) => (&mut relative, rest),
-                Err(_) => (&mut absolute, &*fixed),
-            };
-            bases.push(fixed.to_owned());
-            let glob = Path::new(&globset::escape(&fixed.to_string_lossy())).join(wild);
-            let glob = glob.to_string_lossy();
-            let glob = glob.trim_end_matches("/**").trim_end_matches('/');
-            if fixed.is_relative() && matches!(glob, "" | "**") && bare.is_empty() {
-                whole = true;
-                continue;
-            }
-            let glob = GlobBuilder::new(if glob.is_empty() { "**" } else { glob }).literal_separator(true).build()?;
-            set.add(glob.clone());
-            // `**/*.pem` is denied outside the project too, but `./**` allows nothing there.
-            if !bare.is_empty() && pattern.starts_with("**/") {
-                absolute.add(glob);
-            }
-        }
-        let [relative, absolute] = [relative, absolute].map(|set| set.build().context("it has too many wildcards"));
-        Ok(Self { whole, relative: relative?, absolute: absolute?, bases })
-    }
-
-    fn covers(&self, path: &Path) -> bool {
-        let any = |set: &GlobSet, path: &Path| !set.is_empty() && path.ancestors().any(|path| set.is_match(path));
-        if path.is_absolute() { any(&self.absolute, path) } else { self.whole || any(&self.relative, path) }
-    }
-}
-
-/// Splits a glob before its first part that has a wildcard.
-fn split_glob(glob: &str) -> (&str, &str) {
-    let wild = glob.find(['*', '?', '[', '{']);
-    glob.split_at(wild.map_or(glob.len(), |wild| glob[..wild].rfind('/').map_or(0, |slash| slash + 1)))
 }
 
 /// Puts the home folder in place of a leading `~`.

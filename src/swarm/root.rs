@@ -59,12 +59,13 @@ impl Root {
     ) -> Result<(), String> {
         let actor = format!("{child:?}").to_lowercase();
         let delay = state.restarts.entry(child).or_default().spend(Instant::now());
-        tokio::time::sleep(delay.ok_or_else(|| format!("the {actor} keeps failing: {reason}"))?).await;
+        let delay = delay.ok_or_else(|| format!("the {actor} keeps failing: {reason}"))?;
+        // The root never waits for the journal, or it could not restart it. It posts first, since the successor may
+        // end the run at once.
+        self.journal.journal.post(Event::Restarted { actor: actor.clone(), reason: reason.clone() });
+        tokio::time::sleep(delay).await;
         let started = self.start(child, myself, state).await;
-        started.map_err(|error| format!("the {actor} cannot be restarted after \"{reason}\": {error}"))?;
-        // The root never waits for the journal, or it could not restart it.
-        self.journal.journal.post(Event::Restarted { actor, reason });
-        Ok(())
+        started.map_err(|error| format!("the {actor} cannot be restarted after \"{reason}\": {error}"))
     }
 }
 

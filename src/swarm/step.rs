@@ -1,5 +1,6 @@
 //! Does one attempt at one step of a workflow, and journals how it ended.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -108,6 +109,14 @@ impl Hand<'_> {
         bind(&self.unmasked(template)?, &values.collect::<Result<_>>()?)
     }
 
+    /// `text` with the secrets that the workflow's file or inputs gave. Those in a step's output stay masked.
+    fn with_own_secrets(&self, text: String) -> Result<String> {
+        BTreeSet::from_iter(Masker::placeholders(&text)).into_iter().try_fold(text.clone(), |text, name| {
+            let is_own = serde_json::to_string(&self.commons.charter.flow)?.contains(name);
+            Ok(if is_own { text.replace(name, &self.unmasked(name)?) } else { text })
+        })
+    }
+
     fn unmasked(&self, text: &str) -> Result<String> {
         let text = self.commons.masker.unmask(text).into_owned();
         if let Some(lost) = Masker::placeholders(&text).next() {
@@ -142,7 +151,7 @@ impl Hand<'_> {
         Ok(match value {
             Value::String(template) if key == "command" => self.command(template)?.into(),
             Value::String(template) => {
-                let text = fill(&self.unmasked(template)?, self.values);
+                let text = self.with_own_secrets(fill(template, self.values))?;
                 let is_typed = schema["type"].as_str().is_some_and(|it| it != "string");
                 serde_json::from_str(&text).ok().filter(|_| is_typed).unwrap_or(text.into())
             }

@@ -14,7 +14,7 @@ pub(super) use crate::checks::IN_VIRTUALENV;
 use crate::checks::{self, Litter};
 use crate::config::Mode;
 use crate::protocol::{Assignment, Duty, Effect, Event, Halt, Outcome, Rev, Seen, ToolCall, ToolResult, clip, covers};
-use crate::safety::{self, Access, Job, Output, SafePath, Sandbox, Verdict};
+use crate::safety::{self, Access, Job, Output, Ruling, SafePath, Sandbox};
 
 const CUT_OFF: &str = "This command was interrupted, and was not run again. \
     It may have done all, part or none of its work: look, then decide whether to run it again.";
@@ -277,8 +277,8 @@ impl Call<'_> {
         let (gate, config) = (self.gate, self.gate.commons.config());
         let site = gate.site().await?;
         let (harmless, pushes) = match safety::judge(command, &config.safety, site.guard.root()) {
-            Verdict::Refused(why) => bail!("refused: {why}"),
-            verdict => (verdict == Verdict::ReadOnly && !opaque, verdict == Verdict::Pushes),
+            Ruling::Refused(why) => bail!("refused: {why}"),
+            ruling => (ruling == Ruling::ReadOnly && !opaque, ruling == Ruling::Pushes),
         };
         let read_only = harmless || gate.read_only().is_some();
         let network = network || pushes;

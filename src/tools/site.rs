@@ -1,5 +1,6 @@
 //! A place where work happens: the user's tree, or a private worktree.
 
+use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
@@ -109,9 +110,11 @@ impl Commons {
 
     /// Takes back what the checks wrote in a worktree that was `tree`, and learns which files they create.
     fn tidy(&self, worktree: &Worktree, tree: &Rev) -> Result<()> {
-        let written = self.workspace.sides(tree, &worktree.snapshot()?)?;
-        for (path, _) in written.iter().filter(|(_, [before, _])| before.is_none()) {
-            self.check_outputs.insert(path.clone());
+        worktree.overlook_oversized()?;
+        let written = self.workspace.changes(tree, &worktree.snapshot()?)?;
+        let before = if written.is_empty() { HashSet::new() } else { HashSet::from_iter(self.workspace.files(tree)?) };
+        for file in written.iter().filter(|file| !before.contains(&file.path)) {
+            self.check_outputs.insert(file.path.clone());
         }
         if written.is_empty() { Ok(()) } else { worktree.reset(tree) }
     }

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::registry::plain;
 use super::{Call, Tool};
 use crate::protocol::{Duty, Outcome, Plan, Task, Vote};
-use crate::safety::{Verdict, judge};
+use crate::safety::{Ruling, judge};
 
 /// Architect only: submit the plan
 #[derive(Deserialize, JsonSchema)]
@@ -22,7 +22,7 @@ impl Tool for Submit {
         let Duty::Plan { landed } = &call.gate.assignment.duty else { bail!("refused: only the Architect plans") };
         let (gate, again) = (call.gate, |why| anyhow!("{why}. Submit the whole plan again"));
         for check in self.tasks.iter().filter_map(|task| task.check.as_deref()) {
-            if let Verdict::Refused(why) = judge(check, &gate.commons.config().safety, &gate.commons.project.root) {
+            if let Ruling::Refused(why) = judge(check, &gate.commons.config().safety, &gate.commons.project.root) {
                 return Err(again(format!("The check `{check}` is refused: {why}")));
             }
         }

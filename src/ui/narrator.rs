@@ -174,8 +174,9 @@ impl Narrator {
 /// What `call` is about.
 pub(super) fn subject(call: &ToolCall) -> &str {
     let keys = ["command", "pattern", "path", "query", "name", "url"];
-    let arguments = call.arguments.get("arguments").and_then(|inner| inner.as_object()).unwrap_or(&call.arguments);
-    keys.iter().find_map(|key| arguments.get(*key)?.as_str()).unwrap_or_default()
+    let tables =
+        call.arguments.get("arguments").and_then(|inner| inner.as_object()).into_iter().chain([&call.arguments]);
+    tables.flat_map(|table| keys.map(|key| table.get(key)?.as_str())).flatten().next().unwrap_or_default()
 }
 
 /// Whose line `event` is.

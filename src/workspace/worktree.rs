@@ -130,6 +130,7 @@ impl Worktree {
 
     /// Records that setting it up has finished.
     pub fn mark_set_up(&self) -> Result<()> {
+        self.overlook_oversized()?;
         disk::write_durably(&self.home.join(SET_UP), b"")
     }
 
@@ -162,6 +163,13 @@ impl Worktree {
     pub fn oversized(&self) -> Result<Vec<String>> {
         let files = self.list()?.into_iter().filter(|it| it.class == Class::Source && it.meta.len() > FILE_BYTES);
         Ok(names(files.map(|file| file.path)))
+    }
+
+    /// Has those count as ignored from now on, since setup or a check made them.
+    pub fn overlook_oversized(&self) -> Result<()> {
+        let (oversized, mut manifest) = (self.oversized()?, self.manifest()?);
+        manifest.seeds.all.extend(oversized.iter().map(Into::into));
+        if oversized.is_empty() { Ok(()) } else { self.set_manifest(&manifest) }
     }
 
     fn list(&self) -> Result<Vec<Found>> {

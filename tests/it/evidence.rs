@@ -32,8 +32,9 @@ fn a_change_that_rests_on_ignored_files_is_not_verified() {
 fn a_file_that_is_too_large_to_deliver_goes_back_to_its_author() {
     let steps = vec![sh("head -c 34000000 /dev/zero > model.bin"), write("a", "a"), done(), sh("rm model.bin")];
     let (den, model) = (Den::repo(&[]), one_task(steps));
+    den.configure("swarm.setup = 'truncate -s 34000000 data.bin'");
     den.with(&model, &["-y", "multi-chat", "Go"]).exits(0);
-    assert!(model.told("coder").contains("over 32 MiB cannot reach the user: delete or split model.bin"));
+    assert!(model.told("coder").contains("over 32 MiB cannot reach the user: delete or split model.bin."));
     assert_eq!(den.git(&["status", "--porcelain"]), "?? a\n");
 }
 

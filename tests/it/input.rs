@@ -137,7 +137,7 @@ fn a_task_may_start_with_a_dash_but_a_mistyped_flag_is_no_task() {
     den.with(&model, &["run", "- what is a?\n- and b?", "-y"]).exits(0);
     den.with(&model, &["-y", "-p", "--flag is what?"]).exits(0);
     assert!(model.told("coder").contains("--flag is what?"));
-    den.with(&model, &["multi-chat", "--agnets"]).exits(2).says("no such flag");
+    den.with(&model, &["multi-chat", "-n2", "--agnets"]).exits(2).says("--agents");
 }
 
 #[test]

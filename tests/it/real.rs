@@ -1,6 +1,6 @@
 //! Real llama-server and real Ollama, with the small model that `FOXDEN_TEST_GGUF` names.
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
@@ -12,7 +12,7 @@ use foxden::protocol::{Delta, Finish, Message, Reply, ToolSpec};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use serde_json::{Value, json};
 
-use crate::support::{CALC, Den, Ran, eventually};
+use crate::support::{CALC, Den, Ran, available, eventually};
 
 /// A server and whatever it starts, killed on drop.
 struct Running(Child);
@@ -39,14 +39,9 @@ impl Drop for Running {
 
 /// The model and a free port, if `program` can be tested here.
 fn prepare(program: &str) -> Option<(String, u16)> {
-    let Some(model) = std::env::var("FOXDEN_TEST_GGUF").ok().filter(|_| which::which(program).is_ok()) else {
-        let needs = format!("needs {program} on PATH and a model in FOXDEN_TEST_GGUF");
-        assert_ne!(std::env::var("CI").as_deref(), Ok("true"), "{needs}");
-        // Written past the test harness, which hides what a passing test prints.
-        std::io::stderr().write_all(format!("SKIPPED: a test {needs}\n").as_bytes()).unwrap();
-        return None;
-    };
-    Some((model, std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()))
+    let model = std::env::var("FOXDEN_TEST_GGUF").ok().filter(|_| which::which(program).is_ok());
+    available(model.is_some(), &format!("{program} on PATH and a model in FOXDEN_TEST_GGUF"));
+    Some((model?, std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()))
 }
 
 fn asking(text: &str) -> Request {

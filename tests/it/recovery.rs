@@ -100,9 +100,9 @@ fn with_nobody_to_ask_the_work_waits_for_resume_y_and_a_finished_swarm_needs_no_
 #[test]
 fn a_full_disk_stops_the_run_and_it_resumes_once_there_is_room() {
     let unshare = || std::process::Command::new("unshare");
-    if !unshare().args(["-Urm", "true"]).status().is_ok_and(|status| status.success()) {
-        assert!(std::env::var("CI").is_err(), "this test needs `unshare` and user namespaces");
-        return eprintln!("SKIPPED: a full disk needs `unshare` and user namespaces");
+    let can_mount = unshare().args(["-Urm", "true"]).status().is_ok_and(|status| status.success());
+    if !available(can_mount, "`unshare` and user namespaces") {
+        return;
     }
     let script = r#"mkdir -p "$2" && mount -t tmpfs -o "size=$3" none "$2" && cd "$PWD" || exit
         "$0" --endpoint "$4" -y "$1" "Do the work"; echo "exit $? with $(ls -A | wc -l) files"

@@ -102,11 +102,7 @@ impl Den {
 /// Whether `command` succeeds here. If not, a test fails in CI, and skips elsewhere.
 fn works(command: &str) -> bool {
     let works = Command::new("sh").args(["-c", command]).output().is_ok_and(|output| output.status.success());
-    assert!(works || std::env::var("CI").as_deref() != Ok("true"), "this test needs `{command}` to work");
-    if !works {
-        eprintln!("SKIPPED: this test needs `{command}` to work");
-    }
-    works
+    available(works, &format!("`{command}` to work"))
 }
 
 pub fn script(path: &Path, text: &str) {

@@ -59,12 +59,7 @@ impl Project {
 }
 
 fn lacks(program: &str) -> bool {
-    let missing = which::which(program).is_err();
-    assert!(!missing || std::env::var("CI").as_deref() != Ok("true"), "{program} is not installed");
-    if missing {
-        eprintln!("SKIPPED: {program} is not installed");
-    }
-    missing
+    !crate::available(which::which(program).is_ok(), program)
 }
 
 fn report(output: &str, code: i32) -> Report {

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use serde_json::Value;
 
-use super::dialects::{AFTER_NAME, BEFORE_ARGUMENTS, BEFORE_NAME, CLOSERS, OPENERS, TAGS, Tags};
+use super::dialects::{AFTER_NAME, BEFORE_ARGUMENTS, BEFORE_NAME, CLOSERS, OPENERS, QUOTED, TAGS, THOUGHTS, Tags};
 use super::schema::{self, Schema};
 use super::value::{self, Cursor, Fields, Kind, Node};
 use crate::llm::request::Request;
@@ -277,11 +277,12 @@ impl<'a> Parser<'a> {
         let opens_unseen = |text: &str| {
             text.strip_prefix(tags.key).is_some_and(|next| unseen.iter().any(|name| *name == Cursor(next).word()))
         };
+        let is_aside = |text: &str| QUOTED.iter().chain(THOUGHTS).any(|(open, _)| text.starts_with(open));
         let (mut quoted, mut found) = (0, None);
         for (at, _) in text.match_indices(['<', ']', '[']) {
             let (value, here) = text.split_at(at);
             let line_start = value.ends_with('\n');
-            if found.is_some() && is_tagged(here, true) {
+            if found.is_some() && (is_tagged(here, true) || is_aside(here)) {
                 break;
             } else if line_start && here.starts_with(tags.call) {
                 quoted += 1;
@@ -295,8 +296,12 @@ impl<'a> Parser<'a> {
                     let is_quoted = rest.0.starts_with(['"', '\'', '\\', '`']) && !rest.0.starts_with("```");
                     if !(is_quoted || is_astray && goes_on) {
                         (found, self.cursor.0) = (Some(value), after);
+                        // A model may stutter its closing tags.
+                        if rest.sees(&end) {
+                            break;
+                        }
                     }
-                } else if rest.at_end()
+                } else if rest.at_end() && found.is_none()
                     || rest.sees(tags.key) && !(is_astray && after.starts_with('<') && !opens_unseen(after))
                 {
                     self.cursor.0 = after;

@@ -228,6 +228,11 @@ fn a_value_that_mentions_the_end_of_a_call_is_whole() {
             assert_eq!(calls(&said)[0], calls(&said)[1]);
         }
     }
+    for stray in
+        ["</parameter>", "</parameter>\n</function>", "<tool_response>a </parameter></function></tool_response>"]
+    {
+        assert_eq!(calls(&read(&format!("{}\n{stray}", qwen("b")))), calls(&read(&qwen("b"))), "{stray}");
+    }
     let cut = qwen("END = \"</parameter></function>\"\nprint(END)");
     assert_eq!(broken(&read(&cut[..cut.find("print").unwrap()])), Some(CUT_OFF));
 }

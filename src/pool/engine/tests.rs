@@ -36,10 +36,8 @@ macro_rules! need {
         match $found {
             Ok(found) => found,
             Err(_) => {
-                assert!(std::env::var("CI").as_deref() != Ok("true"), "{} is missing", $what);
-                let notice = format!("SKIPPED: {} is missing; scripts/test.sh provides it\n", $what);
-                // Not `eprintln!`, which the harness hides.
-                return std::io::Write::write_all(&mut std::io::stderr(), notice.as_bytes()).unwrap();
+                crate::available(false, $what);
+                return;
             }
         }
     };

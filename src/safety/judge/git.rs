@@ -2,7 +2,7 @@
 
 use globset::Glob;
 
-use super::{Args, Shell, UNKNOWN, Verdict, listed};
+use super::{Args, Ruling, Shell, UNKNOWN, listed};
 use crate::safety::repo::Repo;
 
 const READERS: &str = "status log diff show blame annotate grep shortlog describe rev-parse rev-list ls-files ls-tree \
@@ -14,29 +14,29 @@ const LISTING: &str = "-a -r -v -vv -l -n --all --remotes --verbose --list --sho
 const FILTERS: &str = "--contains --merged --no-merged --points-at --sort --format";
 
 impl Shell<'_> {
-    pub(super) fn git(&mut self, args: Args) -> Verdict {
+    pub(super) fn git(&mut self, args: Args) -> Ruling {
         let (globals, rest) = args.split_flags("-C -c --git-dir --work-tree --namespace --config-env");
-        let Some((&name, args)) = rest.split_first() else { return Verdict::Changes };
+        let Some((&name, args)) = rest.split_first() else { return Ruling::Changes };
         let outer = self.cwd.clone();
         for pair in globals.0.windows(2).filter(|pair| pair[0] == "-C") {
             self.cwd = self.path(pair[1]);
         }
-        let verdict = self.git_command(name, Args(args));
+        let ruling = self.git_command(name, Args(args));
         self.cwd = outer;
         // `-c` and its like can make any command run any program.
         let plain =
             globals.0.iter().all(|arg| !arg.starts_with('-') || listed("-C -P --no-pager --no-optional-locks", arg));
-        verdict.max(Verdict::reads_if(plain && Args(rest).are_known()))
+        ruling.max(Ruling::reads_if(plain && Args(rest).are_known()))
     }
 
-    fn git_command(&mut self, name: &str, args: Args) -> Verdict {
+    fn git_command(&mut self, name: &str, args: Args) -> Ruling {
         let operands = args.operands("-s --source");
         let first = operands.first().copied().unwrap_or_default();
         let whole_tree = operands.iter().any(|path| {
             let folder = self.path(path.trim_end_matches('*'));
             listed(":/ :/. :/* :(top)", path) || self.root.starts_with(folder)
         });
-        let refuse = |what: &str, instead: &str| Verdict::Refused(format!("`git {name}` {what}; {instead}"));
+        let refuse = |what: &str, instead: &str| Ruling::Refused(format!("`git {name}` {what}; {instead}"));
         let discards =
             || refuse("would discard uncommitted work, which may be the user's", "undo your own edits file by file");
         match name {
@@ -46,10 +46,10 @@ impl Shell<'_> {
             "checkout" if whole_tree => discards(),
             "restore" if whole_tree && (args.has("-W --worktree") || !args.has("-S --staged")) => discards(),
             "rm" if whole_tree && args.has("-f --force") && !args.has("--cached") => discards(),
-            "clean" if args.has("-n --dry-run") => Verdict::reads_if(!args.has("-e --exclude --no-dry-run")),
+            "clean" if args.has("-n --dry-run") => Ruling::reads_if(!args.has("-e --exclude --no-dry-run")),
             "clean" => refuse("would delete untracked files for good", "delete the ones you made by name"),
             "stash" if listed("list show", first) && args.0.first() == Some(&first) => {
-                Verdict::reads_if(!args.has(NOT_READING))
+                Ruling::reads_if(!args.has(NOT_READING))
             }
             "stash" => refuse(
                 "moves the user's work to a stack that all worktrees share",
@@ -66,26 +66,26 @@ impl Shell<'_> {
                 if !args.0.contains(&"--") && !first.is_empty() && !self.path(first).exists() {
                     self.branch = Some(first.into());
                 }
-                Verdict::Changes
+                Ruling::Changes
             }
             "branch" | "tag" => {
                 let lists = |arg: &&str| {
                     listed(LISTING, arg) || arg.split('=').next().is_some_and(|flag| listed(FILTERS, flag))
                 };
                 let only_lists = args.0.iter().filter(|arg| arg.starts_with('-')).all(lists);
-                Verdict::reads_if(only_lists && (args.operands(FILTERS).is_empty() || args.has("-l --list")))
+                Ruling::reads_if(only_lists && (args.operands(FILTERS).is_empty() || args.has("-l --list")))
             }
-            "remote" => Verdict::reads_if(matches!(first, "" | "get-url")),
-            "reflog" => Verdict::reads_if(matches!(first, "" | "show") && !args.has(NOT_READING)),
-            "worktree" => Verdict::reads_if(first == "list"),
-            "config" => Verdict::reads_if(
+            "remote" => Ruling::reads_if(matches!(first, "" | "get-url")),
+            "reflog" => Ruling::reads_if(matches!(first, "" | "show") && !args.has(NOT_READING)),
+            "worktree" => Ruling::reads_if(first == "list"),
+            "config" => Ruling::reads_if(
                 args.0.first().is_some_and(|arg| listed("--get --get-all --get-regexp --list -l get list", arg)),
             ),
-            _ => Verdict::reads_if(listed(READERS, name) && !args.has(NOT_READING)),
+            _ => Ruling::reads_if(listed(READERS, name) && !args.has(NOT_READING)),
         }
     }
 
-    fn push(&self, args: Args) -> Verdict {
+    fn push(&self, args: Args) -> Ruling {
         let operands = args.operands("-o --push-option --repo --receive-pack --exec");
         let mut targets: Vec<_> = operands.iter().skip(1).map(|spec| spec.trim_start_matches('+')).collect();
         if args.has("--all --branches --mirror") {
@@ -110,8 +110,8 @@ impl Shell<'_> {
                 _ if protected.iter().any(matches) => format!("`{branch}` is a protected branch"),
                 _ => continue,
             };
-            return Verdict::Refused(format!("{why}; push to another by name, as in `git push origin HEAD:my-change`"));
+            return Ruling::Refused(format!("{why}; push to another by name, as in `git push origin HEAD:my-change`"));
         }
-        Verdict::Pushes
+        Ruling::Pushes
     }
 }

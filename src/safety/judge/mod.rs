@@ -32,7 +32,7 @@ pub(super) const TOO_INVOLVED: &str = "the command is too involved to check; wri
 
 /// What a command would do. Later variants are graver.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Verdict {
+pub enum Ruling {
     /// Every part of it is known only to read.
     ReadOnly,
     /// It changes something, or might.
@@ -43,19 +43,19 @@ pub enum Verdict {
     Refused(String),
 }
 
-impl Verdict {
+impl Ruling {
     fn reads_if(sure: bool) -> Self {
         if sure { Self::ReadOnly } else { Self::Changes }
     }
 }
 
-/// The gravest verdict on any part of `command`, run in `root`.
-pub fn judge(command: &str, safety: &config::Safety, root: &Path) -> Verdict {
+/// The gravest ruling on any part of `command`, run in `root`.
+pub fn judge(command: &str, safety: &config::Safety, root: &Path) -> Ruling {
     if command.len() > MAX_LENGTH {
-        return Verdict::Refused("the command is over 128 KiB; write it to a file and run that".into());
+        return Ruling::Refused("the command is over 128 KiB; write it to a file and run that".into());
     }
     let (root, home) = (real(root), std::env::home_dir().map(|home| real(&home)));
-    let lists_hidden = command.contains("ls -") && re!(r"(?-u)\bls -\w*[aA]\w*( \.)? *[|)`]").is_match(command);
+    let lists_hidden = command.contains("ls -") && re!(r"(?-u)\bls -1?[aA]1?( \.)? *[|)`]").is_match(command);
     let (home, cwd) = (home.as_deref(), root.clone());
     Shell { safety, root: &root, home, cwd, branch: None, lists_hidden, depth: 0 }.script(command)
 }
@@ -89,36 +89,36 @@ struct Shell<'a> {
 }
 
 impl Shell<'_> {
-    fn script(&mut self, source: &str) -> Verdict {
-        let Some(tree) = parse(source) else { return Verdict::Refused(TOO_INVOLVED.into()) };
+    fn script(&mut self, source: &str) -> Ruling {
+        let Some(tree) = parse(source) else { return Ruling::Refused(TOO_INVOLVED.into()) };
         // Bash and the grammar disagree on which of these separate words.
         let odd = source.contains(|c: char| (c.is_control() || c.is_whitespace()) && !" \t\n".contains(c));
-        Verdict::reads_if(!odd && !tree.root_node().has_error()).max(self.node(tree.root_node(), None, source))
+        Ruling::reads_if(!odd && !tree.root_node().has_error()).max(self.node(tree.root_node(), None, source))
     }
 
-    fn deeper(&mut self, levels: u32, then: impl FnOnce(&mut Self) -> Verdict) -> Verdict {
+    fn deeper(&mut self, levels: u32, then: impl FnOnce(&mut Self) -> Ruling) -> Ruling {
         if self.depth > MAX_DEPTH {
-            return Verdict::Refused("the command is nested too deeply to check; split it up".into());
+            return Ruling::Refused("the command is nested too deeply to check; split it up".into());
         }
         self.depth += levels;
-        let verdict = then(self);
+        let ruling = then(self);
         self.depth -= levels;
-        verdict
+        ruling
     }
 
-    fn node(&mut self, node: Node, parent: Option<Node>, source: &str) -> Verdict {
+    fn node(&mut self, node: Node, parent: Option<Node>, source: &str) -> Ruling {
         let text = |node: Node| &source[node.byte_range()];
         let name = || node.child_by_field_name("name").map_or("", text);
         let own = match node.kind() {
             "command" => self.command(node, parent, source),
             "file_redirect" => self.redirect(node, source),
             // `PATH` or `GIT_EXTERNAL_DIFF` makes a harmless program run another.
-            "variable_assignment" => Verdict::reads_if(programs::is_harmless_variable(name())),
-            "for_statement" => Verdict::reads_if(
+            "variable_assignment" => Ruling::reads_if(programs::is_harmless_variable(name())),
+            "for_statement" => Ruling::reads_if(
                 node.child_by_field_name("variable").map(text).is_some_and(programs::is_harmless_variable),
             ),
             "function_definition" if text(node).replace(' ', "").contains(&format!("{0}|{0}&", name())) => {
-                Verdict::Refused("this is a fork bomb, which would stall the machine".into())
+                Ruling::Refused("this is a fork bomb, which would stall the machine".into())
             }
             // Arithmetic evaluates the values of variables, which can hold substitutions.
             "function_definition"
@@ -126,17 +126,17 @@ impl Shell<'_> {
             | "unset_command"
             | "arithmetic_expansion"
             | "subscript"
-            | "c_style_for_statement" => Verdict::Changes,
+            | "c_style_for_statement" => Ruling::Changes,
             // The grammar misses some substitutions in these.
             "word" | "regex" | "extglob_pattern" | "heredoc_body" | "expansion" => {
-                Verdict::reads_if(!["`", "$(", "<(", ">(", "@P"].iter().any(|opening| text(node).contains(opening)))
+                Ruling::reads_if(!["`", "$(", "<(", ">(", "@P"].iter().any(|opening| text(node).contains(opening)))
             }
-            _ => Verdict::ReadOnly,
+            _ => Ruling::ReadOnly,
         };
         let cwd = matches!(node.kind(), "subshell" | "command_substitution").then(|| self.cwd.clone());
         let parts = self.deeper(1, |shell| {
-            let verdicts = children(node).map(|child| shell.node(child, Some(node), source));
-            verdicts.fold(Verdict::ReadOnly, Verdict::max)
+            let rulings = children(node).map(|child| shell.node(child, Some(node), source));
+            rulings.fold(Ruling::ReadOnly, Ruling::max)
         });
         if let Some(cwd) = cwd {
             self.cwd = cwd;
@@ -144,7 +144,7 @@ impl Shell<'_> {
         own.max(parts)
     }
 
-    fn command(&mut self, node: Node, parent: Option<Node>, source: &str) -> Verdict {
+    fn command(&mut self, node: Node, parent: Option<Node>, source: &str) -> Ruling {
         let outer = parent.filter(|parent| parent.kind() == "redirected_statement");
         let redirects: Vec<_> = [node]
             .into_iter()
@@ -165,15 +165,15 @@ impl Shell<'_> {
         self.program(&words.iter().map(String::as_str).collect::<Vec<_>>(), input.as_deref())
     }
 
-    fn redirect(&self, node: Node, source: &str) -> Verdict {
-        let Some(target) = field(node, "destination").next() else { return Verdict::ReadOnly };
+    fn redirect(&self, node: Node, source: &str) -> Ruling {
+        let Some(target) = field(node, "destination").next() else { return Ruling::ReadOnly };
         let operator = source[node.start_byte()..target.start_byte()].trim();
         let target = self.word(target, source);
         let copies = operator.ends_with(">&") && target.chars().all(|c| c.is_ascii_digit() || c == '-');
         let discards = matches!(&*target, "/dev/null" | "/dev/stdout" | "/dev/stderr");
-        let verdict =
-            if !operator.contains('>') || copies || discards { Verdict::ReadOnly } else { programs::write_to(&target) };
-        verdict.max(Verdict::reads_if(field(node, "destination").count() == 1))
+        let ruling =
+            if !operator.contains('>') || copies || discards { Ruling::ReadOnly } else { programs::write_to(&target) };
+        ruling.max(Ruling::reads_if(field(node, "destination").count() == 1))
     }
 
     /// A word as the program would get it, with globs left as they are.

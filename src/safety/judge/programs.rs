@@ -4,7 +4,7 @@ use std::path::{Component, Path, PathBuf};
 
 use globset::Glob;
 
-use super::{Args, Shell, UNKNOWN, Verdict, WRAPPER_DEPTH, listed};
+use super::{Args, Ruling, Shell, UNKNOWN, WRAPPER_DEPTH, listed};
 use crate::safety::guard::real;
 
 /// Programs that only read, whatever their arguments.
@@ -52,19 +52,19 @@ const DISKS: &str = "sd hd vd xvd nvme mmcblk disk rdisk mapper/ dm- md loop mem
 
 impl Shell<'_> {
     /// Judges one simple command. `input` is a here-document given to it.
-    pub(super) fn program(&mut self, words: &[&str], input: Option<&str>) -> Verdict {
-        let Some((path, args)) = words.split_first() else { return Verdict::ReadOnly };
+    pub(super) fn program(&mut self, words: &[&str], input: Option<&str>) -> Ruling {
+        let Some((path, args)) = words.split_first() else { return Ruling::ReadOnly };
         let (folder, name) = path.rsplit_once('/').unwrap_or(("/bin", path));
         // `./ls` could be anything.
-        let usual = Verdict::reads_if(listed("/bin /usr/bin", folder));
+        let usual = Ruling::reads_if(listed("/bin /usr/bin", folder));
         usual.max(self.deeper(WRAPPER_DEPTH, |shell| shell.named(name, Args(args), input)))
     }
 
-    fn named(&mut self, name: &str, args: Args, input: Option<&str>) -> Verdict {
+    fn named(&mut self, name: &str, args: Args, input: Option<&str>) -> Ruling {
         if let Some(&(_, valued, skipped, neutral)) = WRAPPERS.iter().find(|wrapper| wrapper.0 == name) {
             let (flags, rest) = args.split_flags(valued);
             if name == "command" && flags.has("-v -V") {
-                return Verdict::ReadOnly;
+                return Ruling::ReadOnly;
             }
             let rest = rest.get(skipped..).unwrap_or_default();
             let (variables, inner) = rest.split_at(rest.iter().take_while(|word| word.contains('=')).count());
@@ -73,22 +73,22 @@ impl Shell<'_> {
                 flags.are_known() && !flags.has("-S --split-string") && !(name == "time" && flags.has("-o --output"));
             let unknown = UNKNOWN.to_string();
             let inner: Vec<_> = inner.iter().copied().chain((name == "xargs").then_some(&*unknown)).collect();
-            return Verdict::reads_if(neutral && harmless && plain).max(self.program(&inner, input));
+            return Ruling::reads_if(neutral && harmless && plain).max(self.program(&inner, input));
         }
         let operands = args.operands("");
         match name {
-            _ if args.0 == ["--version"] && listed(VERSIONED, name) => Verdict::ReadOnly,
+            _ if args.0 == ["--version"] && listed(VERSIONED, name) => Ruling::ReadOnly,
             "git" => self.git(args),
             "cd" | "pushd" => {
                 self.cwd = operands.first().map(|to| self.path(to)).or(self.home.map(Into::into)).unwrap_or_default();
-                Verdict::ReadOnly
+                Ruling::ReadOnly
             }
-            "eval" => self.script(&args.0.join(" ")).max(Verdict::Changes),
+            "eval" => self.script(&args.0.join(" ")).max(Ruling::Changes),
             "sh" | "bash" | "dash" | "zsh" | "ksh" | "su" => match args.split_flags("-o -O -eo -euo") {
                 (flags, [script, ..]) if flags.has("-c") => {
-                    Verdict::reads_if(flags.0 == ["-c"] && name != "su").max(self.clone().script(script))
+                    Ruling::reads_if(flags.0 == ["-c"] && name != "su").max(self.clone().script(script))
                 }
-                _ => self.clone().script(input.unwrap_or_default()).max(Verdict::Changes),
+                _ => self.clone().script(input.unwrap_or_default()).max(Ruling::Changes),
             },
             "rm" if args.has("-r -R --recursive") => self.destroy("delete", &operands),
             "mv" => self.destroy("move", operands.split_last().map_or(&[], |(_, sources)| sources)),
@@ -97,48 +97,46 @@ impl Shell<'_> {
                     operands.into_iter().filter(|path| !self.path(path).starts_with(self.root)).collect();
                 self.destroy("change", &outside)
             }
-            "dd" => args
-                .0
-                .iter()
-                .filter_map(|arg| arg.strip_prefix("of="))
-                .map(write_to)
-                .fold(Verdict::Changes, Verdict::max),
-            "shred" | "tee" => operands.into_iter().map(write_to).fold(Verdict::Changes, Verdict::max),
-            "cp" => operands.last().map_or(Verdict::Changes, |to| write_to(to)),
-            _ if listed(WRECKERS, name.split('.').next().unwrap_or(name)) => Verdict::Refused(format!(
+            "dd" => {
+                args.0.iter().filter_map(|arg| arg.strip_prefix("of=")).map(write_to).fold(Ruling::Changes, Ruling::max)
+            }
+            "shred" | "tee" => operands.into_iter().map(write_to).fold(Ruling::Changes, Ruling::max),
+            "cp" => operands.last().map_or(Ruling::Changes, |to| write_to(to)),
+            _ if listed(WRECKERS, name.split('.').next().unwrap_or(name)) => Ruling::Refused(format!(
                 "`{name}` acts on the whole machine; if that is needed, ask the user to run it"
             )),
             "find" => self.find(args),
-            _ => Verdict::reads_if(listed(READERS, name) || args.are_known() && only_reads(name, args)),
+            _ => Ruling::reads_if(listed(READERS, name) || args.are_known() && only_reads(name, args)),
         }
     }
 
-    fn find(&mut self, args: Args) -> Verdict {
+    fn find(&mut self, args: Args) -> Ruling {
         let (starts, rest) = args.0.split_at(args.0.iter().take_while(|arg| !arg.starts_with(['-', '(', '!'])).count());
         let runs = |arg: &&str| listed("-exec -execdir -ok -okdir", arg);
-        let mut verdict =
-            Verdict::reads_if(args.are_known() && !Args(rest).has("-delete -fls -fprint -fprint0 -fprintf"));
+        let mut ruling =
+            Ruling::reads_if(args.are_known() && !Args(rest).has("-delete -fls -fprint -fprint0 -fprintf"));
         for inner in rest.split(runs).skip(1) {
             let inner: Vec<_> = inner.iter().copied().take_while(|word| !matches!(*word, ";" | "+")).collect();
-            verdict = verdict.max(self.clone().program(&inner, None));
+            ruling = ruling.max(self.clone().program(&inner, None));
         }
         let deletes = rest.contains(&"-delete") || rest.windows(2).any(|pair| runs(&pair[0]) && pair[1] == "rm");
         let everything = "-delete -depth -mindepth -maxdepth -xdev -type -exec -execdir -print";
         let own = rest.split(runs).next().unwrap_or_default();
         let picky = own.iter().any(|arg| arg.starts_with('-') && !listed(everything, arg)) || own.contains(&"l");
         let is_history = |test: &[&str]| listed("-name -iname", test[0]) && reaches(test[1], ".git");
-        let spares = own.iter().any(|arg| listed("! -not -prune f", arg));
+        let spares = own.iter().any(|arg| listed("! -not -o -empty f l", arg))
+            || own.windows(2).any(|test| test[0] == "-mindepth" && !listed("0 1", test[1]));
         if deletes && (!picky || own.windows(2).any(is_history) && !spares) {
             self.destroy("delete", if starts.is_empty() { &["."] } else { starts })
         } else {
-            verdict
+            ruling
         }
     }
 
     /// Refuses if any of `targets` is, or holds, something that cannot be made again.
-    fn destroy(&self, verb: &str, targets: &[&str]) -> Verdict {
+    fn destroy(&self, verb: &str, targets: &[&str]) -> Ruling {
         let precious = |target: &&&str| {
-            let mut path = self.path(if self.lists_hidden && target.contains(UNKNOWN) { ".git" } else { target });
+            let mut path = self.path(if self.lists_hidden && target.chars().eq([UNKNOWN]) { ".git" } else { target });
             let glob = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
             if ["*", "**", ".*", "{*,.*}", ".[!.]*"].contains(&&*glob) {
                 path.pop();
@@ -152,8 +150,8 @@ impl Shell<'_> {
             let history = history.is_some_and(|path| listed(".git .git/objects .git/refs", path));
             system || history || self.root.starts_with(&path) || self.home.is_some_and(|home| home.starts_with(&path))
         };
-        targets.iter().filter(|target| !target.is_empty()).find(precious).map_or(Verdict::Changes, |target| {
-            Verdict::Refused(format!(
+        targets.iter().filter(|target| !target.is_empty()).find(precious).map_or(Ruling::Changes, |target| {
+            Ruling::Refused(format!(
                 "this would {verb} `{target}`, which is the project, its history, or a home or system folder; \
                  name the files or subfolders that you mean"
             ))
@@ -203,13 +201,13 @@ fn is_plain_sed(script: &str) -> bool {
     re!(&SCRIPT.replace("PLACE", "(?:[0-9$+]+|/TEXT/)").replace("TEXT", TEXT)).is_match(script)
 }
 
-/// The verdict on writing to `path`.
-pub(super) fn write_to(path: &str) -> Verdict {
+/// The ruling on writing to `path`.
+pub(super) fn write_to(path: &str) -> Ruling {
     match path.strip_prefix("/dev/") {
         Some(device) if DISKS.split(' ').any(|disk| device.starts_with(disk)) => {
-            Verdict::Refused(format!("this would overwrite the device {path}; write to a file in the project instead"))
+            Ruling::Refused(format!("this would overwrite the device {path}; write to a file in the project instead"))
         }
-        _ => Verdict::Changes,
+        _ => Ruling::Changes,
     }
 }
 

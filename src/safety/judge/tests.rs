@@ -6,7 +6,7 @@ use proptest::test_runner::RngSeed;
 use super::*;
 
 /// Judges in a project that has `branch` checked out.
-fn on_branch(branch: &str, command: &str) -> Verdict {
+fn on_branch(branch: &str, command: &str) -> Ruling {
     let folder = tempfile::tempdir().unwrap();
     let root = folder.path().join("project");
     std::fs::create_dir_all(root.join(".git")).unwrap();
@@ -17,14 +17,14 @@ fn on_branch(branch: &str, command: &str) -> Verdict {
 }
 
 /// Checks each line of `commands`, in which `⏎` is a line break.
-fn check(branch: &str, commands: &str, expected: fn(&Verdict) -> bool) {
-    let verdicts = commands.lines().map(|line| (line.trim(), on_branch(branch, &line.trim().replace('⏎', "\n"))));
-    let wrong: Vec<_> = verdicts.filter(|(_, verdict)| !expected(verdict)).collect();
+fn check(branch: &str, commands: &str, expected: fn(&Ruling) -> bool) {
+    let rulings = commands.lines().map(|line| (line.trim(), on_branch(branch, &line.trim().replace('⏎', "\n"))));
+    let wrong: Vec<_> = rulings.filter(|(_, ruling)| !expected(ruling)).collect();
     assert!(wrong.is_empty(), "{wrong:#?}");
 }
 
-fn is_refused(verdict: &Verdict) -> bool {
-    matches!(verdict, Verdict::Refused(_))
+fn is_refused(ruling: &Ruling) -> bool {
+    matches!(ruling, Ruling::Refused(_))
 }
 
 const READ_ONLY: &str = r#"ls -la
@@ -88,6 +88,8 @@ const CHANGES: &str = r#"ls && touch marker
     rm -f *.o .git/index.lock
     rm -rf .*_cache o* build/.g*
     find . -type f -name '.*' -delete
+    find . -mindepth 2 -name .git -exec rm -rf {} +
+    ls -la | head; rm -rf "$scratch"
     mv a.txt .
     chmod -R u+w .
     dd if=/dev/zero of=blank.img count=1
@@ -149,12 +151,12 @@ const DESTRUCTIVE: &str = r#"rm -rf /
 
 #[test]
 fn a_command_is_read_only_when_every_part_is() {
-    check("topic", READ_ONLY, |verdict| *verdict == Verdict::ReadOnly);
+    check("topic", READ_ONLY, |ruling| *ruling == Ruling::ReadOnly);
 }
 
 #[test]
 fn one_writing_or_unknown_part_makes_a_change() {
-    check("topic", CHANGES, |verdict| *verdict == Verdict::Changes);
+    check("topic", CHANGES, |ruling| *ruling == Ruling::Changes);
 }
 
 #[test]
@@ -178,7 +180,7 @@ fn pushes_to_protected_branches_are_refused() {
 
 #[test]
 fn other_pushes_are_pushes() {
-    let pushes = |verdict: &Verdict| *verdict == Verdict::Pushes;
+    let pushes = |ruling: &Ruling| *ruling == Ruling::Pushes;
     check("topic", "git push\ngit push -u origin $(git branch --show-current)\nls; git push origin main:topic", pushes);
     check("main", "git push origin HEAD:maintenance\ngit checkout -b fix && git push\ngit push --tags", pushes);
 }
@@ -189,7 +191,7 @@ fn commands_too_deep_or_long_to_check_are_refused() {
     for command in [deep, "env ".repeat(5000), "eval ".repeat(5000), "a".repeat(200_000)] {
         assert!(is_refused(&on_branch("topic", &command)));
     }
-    assert_eq!(on_branch("topic", &["ls"; 200].join(" && ")), Verdict::ReadOnly);
+    assert_eq!(on_branch("topic", &["ls"; 200].join(" && ")), Ruling::ReadOnly);
 }
 
 proptest! {
@@ -202,6 +204,6 @@ proptest! {
         noise in "[ -~é\n]{0,30}",
     ) {
         let command = format!("touch marker{joint}{reader}{noise}");
-        prop_assert_ne!(on_branch("topic", &command), Verdict::ReadOnly);
+        prop_assert_ne!(on_branch("topic", &command), Ruling::ReadOnly);
     }
 }

@@ -86,7 +86,8 @@ impl Running {
 }
 
 impl Drop for Running {
-    /// Waits for a command that was cut off to die, so that the next snapshot has all that it wrote.
+    /// Waits for a command that was cut off to die, so that the next snapshot has all that it wrote. Of a command in a
+    /// container, this waits only for the client.
     fn drop(&mut self) {
         let began = Instant::now();
         drop(self.child.stdin.take());

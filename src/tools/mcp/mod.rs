@@ -3,8 +3,7 @@
 mod server;
 mod transport;
 
-use std::collections::BTreeMap;
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Result, anyhow, ensure};

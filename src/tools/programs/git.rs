@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::Kind::{Choice, Count, Like, Switch, Text};
 use super::{Field, Kind, Line, Row, Way, installed, printed, words};
 use crate::protocol::{Effect, covers};
-use crate::safety::{Outside, Verdict, judge};
+use crate::safety::{Outside, Ruling, judge};
 use crate::tools::{Call, Class};
 
 /// With no colon, a revision cannot name a file behind the back of the path rules.
@@ -282,7 +282,7 @@ async fn push(mut line: Line, call: &mut Call<'_>) -> Result<String> {
     line.set("source", if is_local { &target } else { "HEAD" }).set("target", target).set("name", &name);
 
     let (commons, command) = (&call.gate.commons, line.text());
-    if let Verdict::Refused(why) = judge(&command, &commons.config().safety, &commons.project.root) {
+    if let Ruling::Refused(why) = judge(&command, &commons.config().safety, &commons.project.root) {
         bail!("refused: {why}");
     }
     call.reach(&format!("push {name} to {url}, with your login"), &command, &format!("push {name} to {url}")).await?;

@@ -35,7 +35,11 @@ pub fn locate(text: &str, old: &str, new: &str) -> Result<(Range<usize>, String)
 fn is_flush(text: &str, range: &Range<usize>, new: &str) -> bool {
     let is_whole = text[range.end..].lines().next().is_none_or(str::is_empty);
     let leaves = new.starts_with(&text[range.clone()]) || new.contains("\n\n");
-    is_whole && !leaves && width(new) == 0 && filled(new).skip(1).any(|line| width(line) == 0)
+    // The lines of a string or a here-document must stay where they are.
+    let quotes = ["\"\"\"", "'''", "`", "<<"].iter().any(|mark| new.contains(mark));
+    let lines = Vec::from_iter(filled(new));
+    let follows = matches!(lines[..], [first, second, ..] if width(second) == 0 || first.ends_with([':', '{']));
+    is_whole && !leaves && !quotes && follows && width(new) == 0 && lines[1..].iter().any(|line| width(line) == 0)
 }
 
 /// Where `needle` starts, overlaps included.

@@ -204,20 +204,21 @@ fn placeholder<'a>(old: &str, new: &'a str) -> Option<&'a str> {
           | (?:existing|remaining|unchanged)\s(?:code|implementation|methods|functions)
           | [\w\s]{0,40} omitted\sfor\sbrevity | unchanged | same\sas\sbefore | \.\.\.
         ) [\s.)\]*/}>-]*$";
-    /// Looser, for when most of the text goes: a remark that speaks of code which is not there.
+    /// Looser, for when most of the text goes: a short remark that speaks of code which is not there.
     const SUSPECT: &str = r#"(?ix-u)
-        (?:^|\s) (?:\#|//|/\*|<!--|--\s|"""|^[;(\[<]|^\.\.\.) (?: \s*\.\.\. | (?u:.)*? (?: \.\.\.[\s*/>)\]-]*$ | \b(?:
-            unchanged | unmodified | snip(?:ped)? | elided | truncated | omitted | no\s(?:other\s)?changes | and\sso\son
+        (?:^|\s) (?:\#|//|/\*|<!--|--\s|"""|^[;(\[<]|^\.\.\.) (?: \s*\.\.\. | (?u:.)*? \b(?:
+            (?:unchanged | unmodified | snip(?:ped)? | elided | truncated | omitted) [[:punct:]\s]*$ | no\s(?:other\s)?changes | and\sso\son
           | (?:same\s)?as\s(?:before|above) | (?:stays?|remains?)\s(?:as|the\ssame)
           | (?:rest|remainder|remaining|other|existing|previous|original)\b [\w\s]{0,20}
-                \b(?:code|file|module|class|functions|methods|contents?|implementation)
-        )\b ))"#;
+                \b(?:code|file|module|class|functions|methods|contents?|implementation)\b
+        ))"#;
     let lines = |text| str::lines(text).map(str::trim).filter(|line| !line.is_empty()).collect::<HashSet<_>>();
     let (before, after) = (lines(old), lines(new));
     before.difference(&after).nth(1)?;
     let has_shrunk = before.len() >= 20 && after.len() < before.len() / 2;
     new.lines().map(str::trim).filter(|line| !before.contains(line)).find(|line| {
         let line = line.replace('…', "...");
-        re!(PATTERN).is_match(&line) || has_shrunk && re!(SUSPECT).is_match(&line)
+        re!(PATTERN).is_match(&line)
+            || has_shrunk && line.split_whitespace().count() <= 9 && re!(SUSPECT).is_match(&line)
     })
 }

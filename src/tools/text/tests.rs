@@ -45,6 +45,8 @@ fn a_match_that_differs_in_whitespace_is_reindented() {
     let cases = [
         ("def f():\n\treturn 1\n", "    return 1", "    return 2", "def f():\n\treturn 2\n"),
         ("def f():\n    return 1\n", "return 1", "x = 2\nreturn x", "def f():\n    x = 2\n    return x\n"),
+        ("f() {\n  ls\n}\n", "ls", "cat <<E\na\nE", "f() {\n  cat <<E\na\nE\n}\n"),
+        ("def f():\n    a\n", "a", "b\n    c\nf()", "def f():\n    b\n    c\nf()\n"),
         ("def f():\n    return 1\n", "return 1", "return 1\nf()", "def f():\n    return 1\nf()\n"),
         ("f:\n\tgo()\n", "    go()\n", "    if x:\n        go()\n", "f:\n\tif x:\n\t\tgo()\n"),
         (
@@ -125,7 +127,9 @@ fn a_placeholder_cannot_stand_in_for_code() {
         assert_eq!(rewrite(&file, &format!("first()\n{line}\n")), Err(EditError::Placeholder(line.into())));
         assert!(rewrite(&file, &format!("{file}{line}\n")).is_ok(), "nothing is lost");
     }
-    assert!(rewrite(&file, "# The rest of the bytes are padding.\nfirst()\n...\n").is_ok());
+    for remark in ["The rest of the bytes are padding.", "It is unchanged if empty", "Wait for the lock..."] {
+        assert!(rewrite(&file, &format!("# {remark}\nfirst()\n...\n")).is_ok(), "{remark}");
+    }
 }
 
 #[test]

@@ -106,11 +106,7 @@ fn sh(folder: &Path, script: &str) -> String {
 /// Whether `script` succeeds on this machine. It must where `CI` is `true`.
 fn works(script: &str) -> bool {
     let works = Command::new("sh").args(["-c", script]).output().is_ok_and(|output| output.status.success());
-    assert!(works || std::env::var("CI").as_deref() != Ok("true"), "`{script}` must work in CI");
-    if !works {
-        eprintln!("SKIPPED: `{script}` does not work here");
-    }
-    works
+    crate::available(works, &format!("`{script}` to work"))
 }
 
 fn list(paths: &[&str]) -> Vec<String> {

@@ -41,14 +41,20 @@ pub fn eventually(what: &str, mut happened: impl FnMut() -> bool) {
     }
 }
 
-/// Where `program` is. Without it a test fails in CI, and elsewhere says that it skipped.
+/// Gives `has` back. If it is false, a test that needs `what` fails in CI, and elsewhere says that it skipped.
+pub fn available(has: bool, what: &str) -> bool {
+    if !has {
+        assert_ne!(std::env::var("CI").as_deref(), Ok("true"), "this test needs {what}");
+        // Written past the test harness, which hides what a passing test prints.
+        std::io::Write::write_all(&mut std::io::stderr(), format!("SKIPPED: a test needs {what}\n").as_bytes())
+            .unwrap();
+    }
+    has
+}
+
+/// Where `program` is, if it is [`available`].
 pub fn installed(program: &str) -> Option<std::path::PathBuf> {
     let found = which::which(program).ok();
-    if found.is_none() {
-        assert_ne!(std::env::var("CI").as_deref(), Ok("true"), "needs {program} on PATH");
-        // Written past the test harness, which hides what a passing test prints.
-        let notice = format!("SKIPPED: a test needs {program} on PATH; scripts/test.sh installs it\n");
-        std::io::Write::write_all(&mut std::io::stderr(), notice.as_bytes()).unwrap();
-    }
+    available(found.is_some(), &format!("{program} on PATH"));
     found
 }

@@ -12,11 +12,7 @@ const COMMIT: &str = "git -c user.name=a -c user.email=a@example.com commit -qm 
 /// Whether `program` is installed and the sandbox is whole. Without them a test fails in CI, and skips elsewhere.
 fn can_test(program: &str) -> bool {
     let ready = which::which_global(program).is_ok() && linux::Support::probe().namespaces;
-    if !ready {
-        assert!(std::env::var("CI").as_deref() != Ok("true"), "this test needs {program} and user namespaces");
-        eprintln!("SKIPPED: this test needs {program} and user namespaces");
-    }
-    ready
+    crate::available(ready, &format!("{program} and user namespaces"))
 }
 
 macro_rules! needs {
