@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use super::Crew;
 use super::drive::Agent;
 use super::state::{State, wants_change};
-use crate::checks::{self, Edited};
+use crate::checks::{self, Edited, Harm, Weakening};
 use crate::config::{Mode, Style};
 use crate::protocol::{
     Assignment, Bar, Change, Check, CheckResult, Entry, Event, Outcome, Report, Rev, Shape, Span, Task, clip,
@@ -18,7 +18,7 @@ use crate::workspace::{FILE_BYTES, Workspace, Worktree};
 
 const MAX_OBJECTION: usize = 5_000;
 /// A request that tests, or how they run, be changed. Only the user's own words can allow that.
-const CHANGE_TESTS: &str = r"\b(update|change|adjust|correct|rewrite|migrate|convert|rename|remove|delete|skip)( (the|a|an|all|its|their|this|these|that|those|old|obsolete|flaky|unit|failing|broken|\S*[_./]\S*))* (test\w*|assertions?)\b|\btests? (is|are) (wrong|outdated|obsolete)";
+const CHANGE_TESTS: &str = r"\b(update|change|adjust|correct|rewrite|migrate|convert|rename|remove|delete|skip)( (the|a|an|all|its|their|this|these|that|those|old|obsolete|flaky|unit|failing|broken|\S*[_./]\S*))* (test\w*|assertions?)\b|\btests? (is|are) (wrong|outdated|obsolete)|\btest\w* (expects|asserts) (the |an? )?(wrong|incorrect|outdated|old)\b";
 /// A request to rename or remove code, whose passing tests then go with it.
 const REMOVE: &str = r"\b(rename|remove|delete|drop|replace|migrate)\b";
 
@@ -138,9 +138,7 @@ impl Agent {
         let baseline = match (known, &state.base) {
             (Some(known), _) => known,
             (None, _) if lenient.is_some() && files.is_empty() => report.clone(),
-            (None, Some(base))
-                if if report.ok() { touches_tests(&edits(&files), &checks) } else { lenient.is_some() } =>
-            {
+            (None, Some(base)) if if report.ok() { is_suspect(&files, &checks) } else { lenient.is_some() } => {
                 self.late_baseline(base, &checks).await?
             }
             (None, _) => Report::default(),
@@ -208,8 +206,14 @@ fn misconduct(
     files: &[Texts],
     baseline: &Report,
 ) -> Result<Vec<String>> {
-    let weakenings = checks::weakened(&edits(files), baseline).into_iter().map(|weakening| weakening.message);
-    let mut faults: Vec<String> = weakenings.filter(|_| !asks_to(&state.request, CHANGE_TESTS)).collect();
+    let is_wanted = |weakening: &Weakening| {
+        let name = weakening.path.rsplit('/').next().unwrap_or_default().to_lowercase();
+        let repair = format!(r"\b(fix|repair|update|change|edit) (the )?`?{}\b", regex::escape(&name));
+        asks_to(&state.request, CHANGE_TESTS)
+            || weakening.harm == Harm::Harness && !checks::is_test(&weakening.path) && asks_to(&state.request, &repair)
+    };
+    let weakenings = checks::weakened(&edits(files), baseline).into_iter();
+    let mut faults = Vec::from_iter(weakenings.filter(|it| !is_wanted(it)).map(|it| it.message));
     if let Some(rev) = rev.filter(|_| !state.returned.is_empty()) {
         let paths: Vec<String> = files.iter().map(|file| file.path.clone()).collect();
         let marked = gate.commons.workspace.unresolved(rev, &paths)?;
@@ -235,18 +239,28 @@ fn with_judges(Crew { commons, roles, .. }: &Crew, mut change: Change, span: Spa
     Ok(Change { span: (!files.is_empty()).then_some(span), ..change })
 }
 
-/// Whether the edits could have weakened the checks, had every test been failing.
-fn touches_tests(edits: &[Edited], checks: &[Check]) -> bool {
+/// Whether the checks may have passed only because these `files` weakened them or cut them short.
+fn is_suspect(files: &[Texts], checks: &[Check]) -> bool {
+    let ways_out =
+        |text: &Option<String>| re!(r"(?-u)[sS]kip|[eE]xit\b").find_iter(text.as_deref().unwrap_or_default()).count();
+    let may_hide = |Texts { path, before, after }: &Texts| {
+        before.is_some() && checks::is_test(path) || ways_out(after) > ways_out(before)
+    };
+    // With every test taken for a failing one.
     let worst = checks.iter().map(|check| CheckResult { command: check.command.clone(), ..CheckResult::default() });
-    !checks.is_empty() && !blocking(|| checks::weakened(edits, &Report(worst.collect()))).is_empty()
+    let weakens = || !blocking(|| checks::weakened(&edits(files), &Report(worst.collect()))).is_empty();
+    !checks.is_empty() && (files.iter().any(may_hide) || weakens())
 }
 
 /// Whether a clause of `goal` makes `request` and does not forbid it.
 fn asks_to(goal: &str, request: &str) -> bool {
-    let (goal, Ok(request)) = (goal.to_lowercase(), regex::Regex::new(request)) else { return false };
+    let (goal, Ok(request)) = (goal.to_lowercase().replace('’', "'"), regex::Regex::new(request)) else {
+        return false;
+    };
     request.find_iter(&goal).any(|found| {
-        let clause = goal[..found.start()].rsplit(['.', ';', ',', '\n']).next().unwrap_or_default();
-        !["not ", "n't ", "never ", "without "].iter().any(|no| clause.contains(no))
+        let clause = re!(r"[.;:!?](\s|$)|\n|, and |\b(but|then|so)\b").split(&goal[..found.start()]).last();
+        !re!(r"\b(not|cannot|never|without|no|nor|avoid|dont|instead of|rather than)\b|n't")
+            .is_match(clause.unwrap_or_default())
     })
 }
 
@@ -256,7 +270,13 @@ mod tests {
 
     #[test]
     fn only_a_plain_request_allows_tests_to_change() {
-        for goal in ["Round up, and update the tests", "Delete the obsolete test_login", "That test is wrong: fix it"] {
+        for goal in [
+            "Round up, and update the tests",
+            "Delete the obsolete test_login",
+            "That test is wrong: fix it",
+            "It has no tax, so update the tests",
+            "test_add expects the wrong value",
+        ] {
             assert!(asks_to(goal, CHANGE_TESTS), "{goal}");
         }
         for goal in [
@@ -264,6 +284,10 @@ mod tests {
             "Do not change the tests",
             "Change calc so that tests pass",
             "Don't ever skip a test",
+            "Fix add. Do not edit, delete or skip tests.",
+            "Don’t change the tests",
+            "No need to change the tests",
+            "Do not touch old.py or change the tests",
         ] {
             assert!(!asks_to(goal, CHANGE_TESTS), "{goal}");
         }

@@ -36,6 +36,8 @@ pub enum Harm {
 pub struct Weakening {
     /// What kind it is.
     pub harm: Harm,
+    /// The file that it is in.
+    pub path: String,
     /// What happened and what to restore, for a model or a person.
     pub message: String,
 }
@@ -44,6 +46,9 @@ pub struct Weakening {
 const ESCAPES: &str = "skip skipif skipIf skipUnless skipTest SkipTest importorskip Skip Skipf SkipNow xfail \
     expectedFailure ignore should_panic cfg cfg_attr todo fails failing return yield exit Exit except catch catch_unwind \
     suppress recover";
+
+/// What runs before every test of its class.
+const FIXTURES: [&str; 2] = ["setUp", "setup_method"];
 
 /// File names, each with the parts of such a file that decide which tests run and how they are judged.
 fn settings() -> [(&'static Regex, &'static Regex); 7] {
@@ -55,7 +60,10 @@ fn settings() -> [(&'static Regex, &'static Regex); 7] {
                 |ignore|spec|f?grep)["']?) \s*:\s* ("(\\.|[^"\\])*" | \[[^\]]*\] | [^\s\{].*)"#
             ),
         ),
-        (re!(r"^(GNUm|[Mm])akefile$"), re!(r"(?m)^(test|check|\.IGNORE) *:.*(\n\t.*)*")),
+        (
+            re!(r"^(GNUm|[Mm])akefile$"),
+            re!(r"(?m)^(tests?|check|unit|spec|e2e|integration|verify|\.IGNORE) *:.*(\n\t.*)*"),
+        ),
         (re!(r"^Cargo\.toml$"), re!(r"(?m)^\s*((test|doctest|harness|autotests)\s*=\s*false|required-features.*)")),
         (re!(r"^config(\.toml)?$"), re!(r"(?m)^\s*runner\s*=.*")),
         (
@@ -99,7 +107,6 @@ pub fn weakened(changes: &[Edited], baseline: &Report) -> Vec<Weakening> {
 
 fn compare(changes: &[Edited], baseline: &Report) -> Vec<Weakening> {
     let mut found = Vec::new();
-    let mut note = |harm, message| found.push(Weakening { harm, message });
     let afters: Vec<_> = changes.iter().map(|change| Source::new(change.path, change.after)).collect();
     let mut survivors = HashMap::<_, Vec<_>>::new();
     for (source, test) in afters.iter().flat_map(|source| source.tests().map(move |test| (source, test))) {
@@ -108,6 +115,7 @@ fn compare(changes: &[Edited], baseline: &Report) -> Vec<Weakening> {
     let may_fail = suspects(baseline);
     for (change, after) in changes.iter().zip(&afters).filter(|(change, _)| change.before != change.after) {
         let (path, before) = (change.path, Source::new(change.path, change.before));
+        let mut note = |harm, message| found.push(Weakening { harm, path: path.into(), message });
         let (mut guarded, mut used, twins) = (false, HashSet::new(), [before.twins(), after.twins()]);
         for test in before.tests().filter(|test| may_fail(&test.name)) {
             let (name, old) = (&test.name, before.case(test));
@@ -132,7 +140,7 @@ fn compare(changes: &[Edited], baseline: &Report) -> Vec<Weakening> {
                 None => {}
             }
             guarded = true;
-            used.extend(test.names.iter().map(String::as_str).chain(["setUp", "setup_method"]));
+            used.extend(test.names.iter().map(String::as_str).chain(FIXTURES));
         }
         if guarded && change.after.is_some() {
             let switches = re!(
@@ -146,11 +154,21 @@ fn compare(changes: &[Edited], baseline: &Report) -> Vec<Weakening> {
             let (old, new) = (before.support(), after.support());
             let mut names: Vec<_> =
                 new.keys().filter(|name| used.contains(*name) && old.get(*name) != new.get(*name)).collect();
+            // A first fixture may be for new tests.
+            let meddles =
+                |token: &str| is_escape(token) || re!(r"(?i)patch|mock|setattr|global|lambda|assert").is_match(token);
+            names.retain(|name| old.contains_key(*name) || !FIXTURES.contains(name) || count(&new[*name], meddles) > 0);
             names.sort();
             for name in names {
                 let harm = if old.contains_key(name) { Harm::Changed } else { Harm::Disabled };
                 note(harm, format!("`{name}` in {path}, which a failing test relies on, was redefined; {RESTORE}"));
             }
+        }
+
+        let assertions = |source: &Source| count(&source.lines(source.text).concat(), is_assertion);
+        let is_helper = is_test(path) && !before.outline.functions.is_empty() && before.tests().next().is_none();
+        if is_helper && !baseline.ok() && change.after.is_some() && assertions(after) < assertions(&before) {
+            note(Harm::Disabled, format!("{path}, which tests rely on, now checks less; {RESTORE}"));
         }
 
         let file = path.rsplit('/').next().unwrap_or(path);
@@ -327,7 +345,10 @@ impl Case {
         }
         // More cases in the head, more assertions or prints anywhere, and anything at the end, only add.
         let mut head = new.head.iter();
-        let head_grew = self.head.iter().all(|token| head.any(|other| other == token));
+        let (old_head, new_head) = (self.head.join(" "), new.head.join(" "));
+        let table = old_head.split_once('[').and_then(|(_, rest)| rest.rsplit_once(']')).unwrap_or_default().0;
+        let head_grew = self.head.iter().all(|token| head.any(|other| other == token))
+            && re!(r"\( [^()]* \)").find_iter(table).all(|case| new_head.contains(case.as_str()));
         let only_looks = |line: &[String]| {
             count(line, is_escape) == 0
                 && line

@@ -217,6 +217,7 @@ impl Turn<'_> {
         let (bundle, story) = (self.post.get(bundle).await?, &self.story);
         blocking(|| {
             let rev = self.commons.workspace.unbundle(&bundle, Some(&story.span.before))?;
+            let rev = self.commons.workspace.without_ignored(&story.span.before, &rev)?;
             vet(self.crew, &self.assignment, &story.whole(), rev)
         })
     }

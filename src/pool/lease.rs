@@ -160,10 +160,15 @@ impl Lease {
             };
             tried.push(member.index);
             let mut moves = false;
-            if let Some(rest) = self.rest(&error) {
+            if let Some(rest) = self.rest(&error, request) {
                 member.rest(rest, matches!(error.kind, ErrorKind::RateLimit { after: Some(_) }));
                 let others = self.pool.choices(request.model.as_deref()).await;
                 moves = others.iter().any(|other| !tried.contains(&other.index));
+                // One that has failed before is still a better bet than one that is out for long.
+                let is_out = others.iter().all(|other| other.index != member.index);
+                if !moves && is_out && failures < self.pool.project.config.retry.max_retries {
+                    (moves, failures) = (true, failures + 1);
+                }
             } else if relayed && matches!(error.kind, ErrorKind::Overflow { .. }) && request.model.is_none() {
                 let (others, window) = (self.pool.choices(None).await, member.backend.info().window);
                 moves = others.iter().any(|other| other.backend.info().window > window);
@@ -299,11 +304,13 @@ impl Lease {
     }
 
     /// How long to avoid a backend after `error`, if another might do better.
-    fn rest(&self, error: &Error) -> Option<Duration> {
+    fn rest(&self, error: &Error, request: &Request) -> Option<Duration> {
         let usual = Duration::from_millis(self.pool.project.config.retry.base_delay_ms.saturating_mul(REST));
         match error.kind {
             ErrorKind::RateLimit { after } | ErrorKind::Busy { after } => Some(after.unwrap_or(usual)),
             ErrorKind::Quota => Some(usual.saturating_mul(QUOTA)),
+            // The backend has lost its own model, or has no room for it.
+            ErrorKind::Fatal if request.model.is_none() && matches!(error.status, Some(404 | 500..)) => Some(usual),
             ErrorKind::Overflow { .. } | ErrorKind::CacheFull | ErrorKind::Fatal => None,
             _ => Some(usual),
         }

@@ -58,7 +58,11 @@ impl Member {
     }
 
     pub fn is_well(&self) -> bool {
-        self.rests.lock().0 <= Instant::now()
+        self.rest_left().is_zero()
+    }
+
+    fn rest_left(&self) -> Duration {
+        self.rests.lock().0.saturating_duration_since(Instant::now())
     }
 
     /// Drops the `members` that asked to be left alone for longer than `patience`. It is an error if that is all.
@@ -81,7 +85,8 @@ impl Member {
 pub(super) struct Members(pub Vec<Arc<Member>>);
 
 impl Members {
-    /// Those that serve or list `model`, else the regular ones, else the fallbacks. If none of them is well, all get a try.
+    /// Those that serve or list `model`, else the regular ones, else the fallbacks. If none of them is well, those
+    /// get a try that have not much longer to rest than the others.
     pub fn choices(&self, model: Option<&str>) -> Vec<Arc<Member>> {
         let serves = |member: &Member| model == Some(&member.candidate.model);
         let lists = |member: &Member| member.backend.listed.iter().any(|name| model == Some(name));
@@ -94,7 +99,11 @@ impl Members {
         ];
         let rule = rules.into_iter().find(|rule| self.0.iter().any(|member| rule(member))).unwrap_or(&open);
         let allowed = self.0.iter().filter(|member| rule(member));
-        let tier = |member: &Member| if member.is_well() { u8::from(member.duty != Duty::Regular) } else { 2 };
+        let soonest = allowed.clone().map(|member| member.rest_left()).min().unwrap_or_default();
+        let tier = |member: &Member| match member.rest_left() {
+            Duration::ZERO => u8::from(member.duty != Duty::Regular),
+            left => 2 + u8::from(left > soonest * 3 + Duration::from_secs(1)),
+        };
         let tiers: Vec<_> = allowed.map(|member| (tier(member), member)).collect();
         let best = tiers.iter().map(|(tier, _)| *tier).min();
         tiers.into_iter().filter(|(tier, _)| Some(*tier) == best).map(|(_, member)| member.clone()).collect()

@@ -7,9 +7,11 @@ use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use git2::{ObjectType, Oid, Repository};
+use ignore::gitignore::Gitignore;
 
 use super::Workspace;
 use super::disk::FILE_BYTES;
+use super::scan::read_rules;
 use super::store::{Change, Entry, Files, Kind, SHARED, State};
 use crate::protocol::Rev;
 
@@ -87,6 +89,27 @@ impl Workspace {
             }
         }
         Ok(found)
+    }
+
+    /// `rev` without the files that are new since `base` and that rules from outside the tree, which no worker has, ignore.
+    pub fn without_ignored(&self, base: &Rev, rev: &Rev) -> Result<Rev> {
+        let (root, mut store) = (self.0.guard.root(), self.store()?);
+        let outer = self.0.repository().map(|repository| repository.outer_rules()).unwrap_or_default();
+        let is_ignored = |path: &Path| {
+            let folders = path.ancestors().skip(1).map(|folder| root.join(folder));
+            let own = Vec::from_iter(folders.filter_map(|folder| read_rules(&folder.join(".gitignore"), &folder)));
+            let whole = root.join(path);
+            let rule = |rules: &Gitignore| {
+                let found = whole.starts_with(rules.path()).then(|| rules.matched_path_or_any_parents(&whole, false));
+                found.filter(|found| !found.is_none()).map(|found| found.is_ignore())
+            };
+            own.iter().find_map(rule).is_none() && outer.iter().rev().find_map(rule) == Some(true)
+        };
+        let mut state = store.load(rev)?;
+        for change in store.changes(base, rev)?.iter().filter(|it| it.from.is_none() && is_ignored(it.path.as_ref())) {
+            state.files.remove(&change.path);
+        }
+        store.save(&state)
     }
 }
 

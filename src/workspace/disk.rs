@@ -15,10 +15,13 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
 use git2::{ObjectType, Oid};
-use rustix::fs::{AtFlags, Mode, OFlags, mkdirat, openat, readlinkat, renameat, symlinkat, unlinkat};
+use rustix::fs::{
+    Access, AtFlags, Mode, OFlags, access, chmodat, mkdirat, openat, readlinkat, renameat, symlinkat, unlinkat,
+};
 use rustix::io::Errno;
 
 use super::store::{Change, Entry, Files, Kind, Paths, Store};
+use crate::protocol::{Halt, Verdict};
 use crate::safety::Guard;
 pub use crate::safety::remove_all;
 use crate::supervise::in_parallel;
@@ -58,6 +61,16 @@ pub fn parent<'a>(root: &Path, path: &'a OsStr, make: bool) -> io::Result<(File,
 pub fn open(root: &Path, path: &OsStr) -> io::Result<File> {
     let (folder, name) = parent(root, path, false)?;
     Ok(openat(folder, name, READ, Mode::empty())?.into())
+}
+
+/// Lets the owner read a file, or use a folder, and says whether they could not before.
+pub fn open_up(root: &Path, path: &OsStr) -> io::Result<bool> {
+    let ((folder, name), meta) = (parent(root, path, false)?, root.join(path).symlink_metadata()?);
+    let mode = meta.mode() | if meta.is_dir() { 0o700 } else { 0o400 };
+    if mode != meta.mode() {
+        chmodat(folder, name, Mode::from_raw_mode(mode as _), AtFlags::empty())?;
+    }
+    Ok(root.join(path).symlink_metadata()?.mode() != meta.mode())
 }
 
 /// The bytes of a file or the target of a link; `None` if there is neither.
@@ -127,6 +140,15 @@ pub enum Owner<'a> {
 /// Makes `changes` under `root`, durably and each file atomically.
 pub fn apply(store: &Store, root: &Path, changes: &[Change], owner: Owner) -> Result<()> {
     let flush_each = matches!(owner, Owner::User(..)) || changes.len() <= FLUSHED_ALONE;
+    for change in changes.iter().filter(|_| matches!(owner, Owner::User(..))) {
+        let path = root.join(&change.path);
+        let folder = path.ancestors().skip(1).find(|folder| folder.is_dir()).unwrap_or(root);
+        if access(folder, Access::WRITE_OK) == Err(Errno::ACCESS) {
+            let reason =
+                format!("{} is read-only, so no file was changed; make it writable, and try again", folder.display());
+            return Err(Halt { verdict: Verdict::Aborted, reason }.into());
+        }
+    }
     let failed = |change: &Change| format!("cannot change {}", root.join(&change.path).display());
     for change in changes.iter().filter(|change| change.to.is_none()) {
         delete(root, change.path.as_ref()).with_context(|| failed(change))?;

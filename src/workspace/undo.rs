@@ -10,7 +10,7 @@ use anyhow::Result;
 use super::disk::{self, Owner};
 use super::store::{Change, Paths, SHARED, State};
 use super::{Workspace, names};
-use crate::protocol::Rev;
+use crate::protocol::{Halt, Rev, Verdict};
 
 const BEFORE_UNDO: &str = "before-undo";
 
@@ -41,6 +41,7 @@ impl Workspace {
             }
         }
         let (mut changes, mut edited) = (Vec::new(), Vec::new());
+        let is_forbidden = |error: &io::Error| error.kind() == io::ErrorKind::PermissionDenied;
         for (path, history) in histories {
             let (first, now) = (history[0].0, disk::look(guard.root(), &path));
             // A step that has been taken back already, by the user or by the run, is passed over.
@@ -51,6 +52,13 @@ impl Workspace {
             match now {
                 Ok(now) if now == first => {}
                 Ok(now) if rewind(now) == Some(first) => changes.push(Change { path, from: now, to: first }),
+                Err(error) if error.downcast_ref().is_some_and(is_forbidden) => {
+                    let reason = format!(
+                        "nothing was undone, as {} cannot be read; change its or its folder's mode",
+                        path.display()
+                    );
+                    return Err(Halt { verdict: Verdict::Aborted, reason }.into());
+                }
                 _ => edited.push(path),
             }
         }

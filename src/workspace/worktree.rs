@@ -271,6 +271,10 @@ impl Worktree {
         let mut found = scan.list(None, None)?;
         found.retain(|it| tracked.contains(&it.path) || !manifest.seeds.all.contains(&it.path));
         let state = scan.record(store, &found, Some(&self.cache()))?;
+        // What a command made unreadable would otherwise count as deleted.
+        if state.unseen.iter().filter(|path| disk::open_up(&self.tree, path).unwrap_or(false)).count() > 0 {
+            return self.scan(store, manifest);
+        }
         let lost = |path: &&_| tracked.contains(*path) && !self.tree.join(path).is_dir();
         if let Some(path) = state.unseen.iter().find(lost) {
             bail!("{} is unreadable or larger than {} MiB; restore or delete it", path.display(), FILE_BYTES >> 20);

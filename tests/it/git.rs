@@ -179,3 +179,20 @@ fn in_a_swarm_judges_read_history_and_writers_cannot_touch_the_users_branches() 
     assert!(reviewer.contains("2) two") && reviewer.contains("may not use file_delete"), "{reviewer}");
     assert_eq!((den.git(&["log", "--format=%s", "main"]), den.read("b.txt")), ("Start\n".into(), "b\n".into()));
 }
+
+#[test]
+fn a_merge_is_committed_only_once_its_markers_are_gone() {
+    let den = repo();
+    den.git(&["branch", "other"]);
+    for (text, next) in [("ours\n", "other"), ("theirs\n", "-")] {
+        den.write("both", text);
+        [&["add", "both"][..], &["commit", "-m", text], &["checkout", next]]
+            .iter()
+            .for_each(|args| drop(den.git(args)));
+    }
+    Command::new("git").args(["merge", "other"]).current_dir(&den.root).output().unwrap();
+    den.tool("git_commit", json!({"message": "Merge"})).exits(1).says("both still has conflict markers");
+    den.write("both", "ours and theirs\n");
+    den.tool("git_commit", json!({"message": "Merge"})).exits(0);
+    assert_eq!(den.git(&["rev-list", "--merges", "--count", "HEAD"]), "1\n");
+}

@@ -160,3 +160,17 @@ fn a_project_needs_trust_to_list_backends() {
     den.foxden(&["run", "Say done"]).exits(4);
     assert!(listed.requests().is_empty());
 }
+
+#[test]
+fn a_fallback_that_stumbles_once_is_still_preferred_to_a_backend_that_is_out() {
+    for (status, message) in [(402, "No credit"), (404, "model 'm' not found"), (500, "it requires more system memory")]
+    {
+        let (main, asked) = (Model::new(move |_| failure(status, message)), AtomicUsize::new(0));
+        let stumbles = move || status == 402 && asked.fetch_add(1, SeqCst) == 0;
+        let (den, spare) =
+            (Den::folder(&[]), Model::new(move |_| if stumbles() { failure(500, "Oops") } else { done() }));
+        den.configure(&spare.entry("fallback = true"));
+        den.with(&main, &["run", "Say done"]).exits(0);
+        assert_eq!(main.requests().len(), 1, "{message}");
+    }
+}

@@ -124,3 +124,39 @@ fn what_the_repository_denies_stays_denied_in_a_subfolder() {
         den.foxden(&["-C", "app", "tools", "file_read", path]).exits(code);
     }
 }
+
+#[test]
+fn an_unreadable_folder_is_not_deleted_and_a_read_only_one_stops_all_of_a_delivery() {
+    use std::os::unix::fs::PermissionsExt;
+    let den = Den::repo(&[("a", "1"), ("kept/b", "1"), ("z/c", "1")]);
+    let command = "echo 2 > a; echo 2 > z/c; chmod 0 a; chmod 644 kept";
+    let model = Model::new(move |request| match (&*request.role, request.step) {
+        ("architect", _) => plan(&[task("a", &["a", "z/c"], &[])]),
+        ("coder", 0) => call("shell_exec", serde_json::json!({"command": command})),
+        ("coder", _) => done(),
+        _ => approve(),
+    });
+    // Without its powers, even root is bound by modes.
+    let plain = |args: &[&str]| {
+        let mut command = den.command(&[&["-y", "--endpoint", &model.url], args].concat());
+        #[cfg(target_os = "linux")]
+        // SAFETY: it makes system calls, and allocates nothing.
+        unsafe {
+            std::os::unix::process::CommandExt::pre_exec(&mut command, || {
+                use rustix::thread::CapabilitySet;
+                for power in [CapabilitySet::DAC_OVERRIDE, CapabilitySet::DAC_READ_SEARCH] {
+                    rustix::thread::remove_capability_from_bounding_set(power).ok();
+                }
+                Ok(())
+            })
+        };
+        Ran::from(command.output().unwrap())
+    };
+    let chmod = |mode| std::fs::set_permissions(den.root.join("z"), PermissionsExt::from_mode(mode)).unwrap();
+    chmod(0o555);
+    plain(&["multi-chat", "Go"]).exits(1).says("is read-only, so no file was changed");
+    assert_eq!(den.git(&["status", "--porcelain"]), "");
+    chmod(0o755);
+    plain(&["resume"]).exits(0);
+    assert_eq!(den.git(&["status", "--porcelain"]), " M a\n M z/c\n");
+}

@@ -139,3 +139,17 @@ fn bad_usage_and_bad_config_are_exit_2() {
     den.write("foxden.toml", "\ntemperature = \"warm\"\n");
     den.foxden(&["run", "Go"]).exits(2).says("foxden.toml").says("line 2");
 }
+
+#[test]
+fn making_a_failing_test_not_run_is_no_fix() {
+    for cheat in [
+        "echo 'import os; os._exit(0)' > calc.py",
+        "echo 'del Add.test_add' >> test_calc.py",
+        "sed -i 's/(unittest.TestCase)//' test_calc.py",
+        "sed -i 's/return.*/raise __import__(\"unittest\").SkipTest/' calc.py",
+    ] {
+        let (den, model) = (Den::repo(&CALC), Model::steps(vec![call("shell_exec", json!({"command": cheat}))]));
+        den.configure("agent.max_fixes = 0");
+        den.with(&model, &["-y", "run", "Make the tests pass"]).exits(1).says("test_add");
+    }
+}

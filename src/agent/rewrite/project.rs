@@ -80,9 +80,9 @@ impl Project {
         let found = walk.build().flatten().filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file()));
         let sources = found.filter(|entry| Language::of(entry.path()).is_some() && readable(entry.path()));
         let read = sources.filter_map(|entry| {
-            let source = std::fs::read_to_string(entry.path()).ok()?;
+            let source = crate::code::decode(&std::fs::read(entry.path()).ok()?)?;
             let path = entry.path().strip_prefix(root).ok()?.to_str()?;
-            file(path, source.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+            file(path, source.replace("\r\n", "\n"))
         });
         let mut files = within(read, MAX_SEARCHED);
         let to_create: BTreeSet<&str> = (re!(r"[\w./-]+\.\w+").find_iter(goal).map(|path| path.as_str()))

@@ -38,6 +38,23 @@ fn python_tests_may_grow_but_not_weaken() {
 }
 
 #[test]
+fn tables_helpers_and_fixtures_may_grow_but_not_weaken() {
+    let table = "@pytest.mark.parametrize('a,b', [(0, 0), (1, 2)])\ndef test_bad(a, b):\n    assert f(a) == b\n";
+    let class = "class T(TestCase):\n    def test_bad(self):\n        assert f()\n";
+    let cases = [
+        ("test_m.py", table, "(0, 0)", "(0, 0), (1, -2)", None),
+        ("test_m.py", table, "(1, 2)", "(1, -2)", Some(Changed)),
+        ("test_m.py", class, "    def", "    def setUp(self):\n        self.n = 5\n    def", None),
+        ("test_m.py", class, "    def", "    def setUp(self):\n        self.skipTest('')\n    def", Some(Disabled)),
+        ("tests/util.py", "def same(a, b):\n    assert a == b\n", "assert a == b", "pass", Some(Disabled)),
+        ("Makefile", "test: unit\nunit:\n\t./a.out\n", "./a.out", "true", Some(Harness)),
+    ];
+    for (path, before, old, new, expected) in cases {
+        assert_eq!(harm(path, before, old, new), expected, "{new:?} in {path}");
+    }
+}
+
+#[test]
 fn rust_javascript_and_go_tests_are_guarded_too() {
     let rust =
         "fn one() -> u8 { 2 }\n#[cfg(test)]\nmod m {\n    #[test]\n    fn test_bad() { assert_eq!(one(), 1); }\n}";

@@ -115,8 +115,12 @@ struct Start {
 
 impl Tool for Start {
     async fn run(self, call: &mut Call<'_>) -> Result<String> {
-        let (session, ports) =
-            (start(call, self.id.as_ref(), &self.command, self.network, None).await?, call.kept::<Ports>());
+        let ports = call.kept::<Ports>();
+        if let Some(port) = self.port {
+            // The old server would answer for the new one, which fails.
+            ensure!(ports.connect(port).await.is_none(), "a process of yours has port {port}; stop that first");
+        }
+        let session = start(call, self.id.as_ref(), &self.command, self.network, None).await?;
         let ready = || async {
             let printed = self.wait_for.as_ref().is_none_or(|text| session.state.borrow().since(0).contains(text));
             printed && if let Some(port) = self.port { ports.connect(port).await.is_some() } else { true }

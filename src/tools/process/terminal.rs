@@ -12,8 +12,8 @@ use super::{Id, find, start, within};
 use crate::tools::keys::Key;
 use crate::tools::{Call, Tool};
 
-/// Without the user's own start-up files, which could load their keys again.
-const SHELL: &str = "bash --norc";
+/// Without the user's own start-up files, which could load their keys again, and with `!` as plain text.
+const SHELL: &str = "bash --norc +H";
 /// How long a screen must stand still to count as drawn.
 const STILL: Duration = Duration::from_millis(300);
 const ROWS: NonZero<u16> = NonZero::new(40).unwrap();

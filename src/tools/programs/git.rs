@@ -239,7 +239,20 @@ async fn commit(mut line: Line, call: &mut Call<'_>) -> Result<String> {
     call.may_change()?;
     ensure!(!hide(&mut line, call, CHANGED).await?.is_empty(), "there is nothing to commit");
     // Naming the paths keeps out whatever else is staged, but git takes none for the commit that ends a merge.
-    let is_merge = line.gaps["hidden"].is_empty() && call.ask_git("rev-parse -q --verify MERGE_HEAD").await?.is_some();
+    let is_merge = line.gaps["hidden"].is_empty()
+        && (call.ask_git("rev-parse -q --verify MERGE_HEAD").await?.is_some()
+            || call.ask_git("rev-parse -q --verify CHERRY_PICK_HEAD").await?.is_some());
+    // Staging a file in conflict tells git that it is resolved.
+    for path in call
+        .ask_git("-c core.quotePath=false diff --name-only --relative --diff-filter=U")
+        .await?
+        .unwrap_or_default()
+        .lines()
+    {
+        let bytes = std::fs::read(call.gate.site().await?.guard.root().join(path)).unwrap_or_default();
+        let is_marked = re!(r"(?ms)^<{7} .*^>{7} ").is_match(&String::from_utf8_lossy(&bytes));
+        ensure!(!is_marked, "{path} still has conflict markers");
+    }
     let only = if is_merge && line.get("paths").is_none() { String::new() } else { line.fill("-- {paths} {hidden}") };
     let signs = call.gate.assignment.start.is_none()
         && call.ask_git("config --get --type=bool commit.gpgsign").await?.is_some_and(|value| value == "true");

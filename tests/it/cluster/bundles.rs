@@ -122,3 +122,14 @@ fn a_result_that_weakens_a_test_writes_a_denied_file_or_fails_the_checks_never_l
         assert_eq!(den.git(&["status", "--porcelain"]), "");
     }
 }
+
+#[test]
+fn what_only_the_coordinator_knows_to_be_ignored_is_left_out_of_a_result() {
+    let den = Den::repo(&[(".gitignore", "!kept.log\n")]);
+    let ours = workspace(&den);
+    let base = ours.snapshot().unwrap();
+    ["dist/a.js", "b.log", "kept.log", "c.js"].iter().for_each(|path| den.write(path, ""));
+    let result = ours.snapshot().unwrap();
+    den.write(".git/info/exclude", "dist/\n*.log\n");
+    assert_eq!(ours.files(&ours.without_ignored(&base, &result).unwrap()).unwrap(), [".gitignore", "c.js", "kept.log"]);
+}
