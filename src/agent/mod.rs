@@ -7,6 +7,7 @@ mod ask;
 mod brief;
 mod compact;
 mod drive;
+mod leave;
 pub mod rewrite;
 mod roles;
 mod sample;

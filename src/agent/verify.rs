@@ -1,13 +1,18 @@
 //! Only the harness says done: runs the checks on an agent's work, and holds them against its task's bar.
 
+use std::collections::HashSet;
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use regex::Regex;
 
 use super::Crew;
 use super::drive::Agent;
+use super::leave::{CHANGE_TESTS, REMOVE, asks_to};
 use super::state::{State, wants_change};
 use crate::checks::{self, Edited, Harm, Weakening};
+use crate::code::Language;
 use crate::config::{Mode, Style};
 use crate::protocol::{
     Assignment, Bar, Change, Check, CheckResult, Entry, Event, Outcome, Report, Rev, Shape, Span, Task, clip,
@@ -17,10 +22,6 @@ use crate::tools::{Commons, Gate};
 use crate::workspace::{FILE_BYTES, Workspace, Worktree};
 
 const MAX_OBJECTION: usize = 5_000;
-/// A request that tests, or how they run, be changed. Only the user's own words can allow that.
-const CHANGE_TESTS: &str = r"\b(update|change|adjust|correct|rewrite|migrate|convert|rename|remove|delete|skip)( (the|a|an|all|its|their|this|these|that|those|old|obsolete|flaky|unit|failing|broken|\S*[_./]\S*))* (test\w*|assertions?)\b|\btests? (is|are) (wrong|outdated|obsolete)|\btest\w* (expects|asserts) (the |an? )?(wrong|incorrect|outdated|old)\b";
-/// A request to rename or remove code, whose passing tests then go with it.
-const REMOVE: &str = r"\b(rename|remove|delete|drop|replace|migrate)\b";
 
 /// The run's checks, then those of `tasks`.
 pub fn checks_for<'a>(commons: &Commons, tasks: impl IntoIterator<Item = &'a Task>) -> Vec<Check> {
@@ -241,55 +242,16 @@ fn with_judges(Crew { commons, roles, .. }: &Crew, mut change: Change, span: Spa
 
 /// Whether the checks may have passed only because these `files` weakened them or cut them short.
 fn is_suspect(files: &[Texts], checks: &[Check]) -> bool {
-    let ways_out =
-        |text: &Option<String>| re!(r"(?-u)[sS]kip|[eE]xit\b").find_iter(text.as_deref().unwrap_or_default()).count();
     let may_hide = |Texts { path, before, after }: &Texts| {
-        before.is_some() && checks::is_test(path) || ways_out(after) > ways_out(before)
+        let (Some(before), Some(_)) = (before, Language::of(Path::new(path))) else { return false };
+        let [old, new] =
+            [before, after.as_deref().unwrap_or_default()].map(|text| HashSet::<&str>::from_iter(text.lines()));
+        let gains = |pattern: &Regex| new.difference(&old).any(|line| pattern.is_match(line));
+        gains(re!(r"(?-u)[sS]kipTest|\b(pytest|t|this)\.[sS]kip|[eE]xit\("))
+            || checks::is_test(path) && (!old.is_subset(&new) || gains(re!(r"(?-u)\bdel |setUpClass|^[\w.]+ *=")))
     };
     // With every test taken for a failing one.
     let worst = checks.iter().map(|check| CheckResult { command: check.command.clone(), ..CheckResult::default() });
     let weakens = || !blocking(|| checks::weakened(&edits(files), &Report(worst.collect()))).is_empty();
     !checks.is_empty() && (files.iter().any(may_hide) || weakens())
-}
-
-/// Whether a clause of `goal` makes `request` and does not forbid it.
-fn asks_to(goal: &str, request: &str) -> bool {
-    let (goal, Ok(request)) = (goal.to_lowercase().replace('’', "'"), regex::Regex::new(request)) else {
-        return false;
-    };
-    request.find_iter(&goal).any(|found| {
-        let clause = re!(r"[.;:!?](\s|$)|\n|, and |\b(but|then|so)\b").split(&goal[..found.start()]).last();
-        !re!(r"\b(not|cannot|never|without|no|nor|avoid|dont|instead of|rather than)\b|n't")
-            .is_match(clause.unwrap_or_default())
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_plain_request_allows_tests_to_change() {
-        for goal in [
-            "Round up, and update the tests",
-            "Delete the obsolete test_login",
-            "That test is wrong: fix it",
-            "It has no tax, so update the tests",
-            "test_add expects the wrong value",
-        ] {
-            assert!(asks_to(goal, CHANGE_TESTS), "{goal}");
-        }
-        for goal in [
-            "Fix the failing tests",
-            "Do not change the tests",
-            "Change calc so that tests pass",
-            "Don't ever skip a test",
-            "Fix add. Do not edit, delete or skip tests.",
-            "Don’t change the tests",
-            "No need to change the tests",
-            "Do not touch old.py or change the tests",
-        ] {
-            assert!(!asks_to(goal, CHANGE_TESTS), "{goal}");
-        }
-    }
 }

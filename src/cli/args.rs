@@ -250,7 +250,7 @@ impl Args {
     pub fn read() -> Self {
         // A task may start with a dash, as a list does. With a space before it, it is no flag.
         let spaced = std::env::args_os().map(|word| match word.to_str() {
-            Some(text) if text.contains(char::is_whitespace) && re!(r"^-(-[^\s=]*)?\s").is_match(text) => {
+            Some(text) if text.contains(char::is_whitespace) && re!(r"^-([^\s=C][^\s=]*)?\s").is_match(text) => {
                 format!(" {text}").into()
             }
             _ => word,

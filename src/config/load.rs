@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use globset::Glob;
 use serde::Serialize;
 use toml::{Table, Value};
 
+use super::above::denied_above;
 use super::settings::{without_password, without_secrets};
 use super::{Config, Dirs, read_toml, trust};
 
@@ -114,7 +114,9 @@ impl Project {
         let mut overrides = Layer::from_environment()?.0;
         merge(&mut overrides, flags.0.clone());
 
-        merge(&mut all, denied_above(&root)?.0);
+        let mut above = Layer::default();
+        above.set("safety.denied_paths", Some(denied_above(&root)?).filter(|globs| !globs.is_empty()));
+        merge(&mut all, above.0);
         let mut keyless = false;
         if let Some(path) = file.map(Path::to_owned).or_else(|| trust::config_file(&root)) {
             let mut own = read_layer(&path, &mut warnings)?;
@@ -177,37 +179,6 @@ fn read_layer(path: &Path, warnings: &mut Vec<String>) -> Result<Table> {
     }
     strays.iter().for_each(|stray| drop(stray.remove_from(&mut table)));
     Ok(table)
-}
-
-/// What the configs above `root` in its repository deny. Starting in a subfolder must not uncover those files.
-fn denied_above(root: &Path) -> Result<Layer> {
-    let (top, mut denied) = (root.ancestors().position(|folder| folder.join(".git").exists()), Vec::new());
-    for folder in root.ancestors().skip(1).take(top.unwrap_or(0)) {
-        let Some(file) = trust::config_file(folder) else { continue };
-        let (settings, _) = read_toml::<Table>(&file)?;
-        let globs = settings.get("safety").and_then(|safety| safety.get("denied_paths")?.as_array());
-        let below = root.strip_prefix(folder)?;
-        denied.extend(globs.into_iter().flatten().filter_map(|glob| Some(seen_from(below, glob.as_str()?))));
-    }
-    let mut layer = Layer::default();
-    layer.set("safety.denied_paths", (!denied.is_empty()).then_some(denied));
-    Ok(layer)
-}
-
-/// A folder's `glob` as its `subfolder` would write it.
-fn seen_from(subfolder: &Path, glob: &str) -> String {
-    if glob.starts_with(['/', '~']) || !glob.trim_end_matches('/').contains('/') {
-        return glob.into();
-    }
-    let mut rest = glob.trim_start_matches("./");
-    for name in subfolder {
-        match rest.split_once('/').unwrap_or((rest, "**")) {
-            ("**", _) => return rest.into(),
-            (part, deeper) if Glob::new(part).is_ok_and(|it| it.compile_matcher().is_match(name)) => rest = deeper,
-            _ => return "../".repeat(subfolder.iter().count()) + glob,
-        }
-    }
-    format!("./{rest}")
 }
 
 fn keys(value: &serde_json::Value, prefix: &str) -> Vec<String> {

@@ -1,5 +1,6 @@
 //! Settings, where they come from, and which of them a project may set without the user's trust.
 
+mod above;
 mod address;
 mod dirs;
 mod evolution;

@@ -31,7 +31,9 @@ impl Fence {
             |path: &str| Some(root.join(path).canonicalize().ok()?.strip_prefix(root).ok()?.to_str()?.to_owned());
         let recipes = commands.iter().flat_map(|command| recipes(root, command));
         let words = words(&commands.iter().map(|&it| it.to_owned()).chain(recipes).collect::<Vec<_>>().join("\n"));
-        let moves = words.windows(2).filter(|pair| ["cd", "pushd", "-C", "--prefix"].contains(&&*pair[0]));
+        let moves = words.windows(2).filter(|pair| {
+            ["cd", "pushd", "-C", "--prefix", "--directory", "--cwd", "PYTHONPATH"].contains(&&*pair[0])
+        });
         let folders = moves.map(|pair| Path::new(&pair[1])).chain([Path::new("")]);
         let names = Vec::from_iter(words.iter().flat_map(|word| [word.replace('.', "/") + ".py", word.clone()]));
         let scripts =
@@ -110,7 +112,11 @@ fn recipes(root: &Path, command: &str) -> Vec<String> {
     let named = all.filter(|[name, _]| words.iter().any(|word| word == name));
     // A recipe may also compile the very sources that are to evolve.
     let run = re!(r"(?:\b(?:python[\d.]*|node|(?:ba)?sh|ruby|perl) +(?:-\S+ +)*|(?m:^|[;&|])\s*[@-]?\./)([\w./-]+)");
-    named.flat_map(|[_, body]| run.captures_iter(body).map(|found| found[1].to_owned())).collect()
+    let scripts = |body| {
+        let programs = self::words(body).into_iter().filter(|word| text(word).starts_with("#!"));
+        run.captures_iter(body).map(|found| found[1].to_owned()).chain(programs)
+    };
+    named.flat_map(|[_, body]| scripts(body)).collect()
 }
 
 fn tests_in<'a>(path: &str, source: &'a str) -> Vec<&'a str> {

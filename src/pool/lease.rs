@@ -310,7 +310,9 @@ impl Lease {
             ErrorKind::RateLimit { after } | ErrorKind::Busy { after } => Some(after.unwrap_or(usual)),
             ErrorKind::Quota => Some(usual.saturating_mul(QUOTA)),
             // The backend has lost its own model, or has no room for it.
-            ErrorKind::Fatal if request.model.is_none() && matches!(error.status, Some(404 | 500..)) => Some(usual),
+            ErrorKind::Fatal if request.model.is_none() && matches!(error.status, Some(404 | 500..)) => {
+                Some(usual.saturating_mul(QUOTA))
+            }
             ErrorKind::Overflow { .. } | ErrorKind::CacheFull | ErrorKind::Fatal => None,
             _ => Some(usual),
         }

@@ -115,7 +115,7 @@ impl Guard {
             let name = path.file_name().unwrap_or_default().as_bytes();
             path.is_file()
                 && !is_dotenv(name)
-                && !name.split(|byte| *byte == b'.').any(|part| is_one_of(&TEMPLATES, part))
+                && !name.split(|byte| *byte == b'.').next_back().is_some_and(|ending| is_one_of(&TEMPLATES, ending))
         });
         let private = own.into_iter().chain([dirs.state.clone()]).chain(keys).chain(linked).map(|path| real(&path));
         let private: Vec<_> = private.filter(|path| !project.starts_with(path)).collect();

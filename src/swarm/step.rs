@@ -109,7 +109,7 @@ impl Hand<'_> {
         bind(&self.unmasked(template)?, &values.collect::<Result<_>>()?)
     }
 
-    /// `text` with the secrets that the workflow's file or inputs gave. Those in a step's output stay masked.
+    /// `text` with the secrets that the workflow's file or inputs gave. Any other in a step's output stays masked.
     fn with_own_secrets(&self, text: String) -> Result<String> {
         BTreeSet::from_iter(Masker::placeholders(&text)).into_iter().try_fold(text.clone(), |text, name| {
             let is_own = serde_json::to_string(&self.commons.charter.flow)?.contains(name);

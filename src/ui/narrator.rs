@@ -112,8 +112,8 @@ impl Narrator {
             Event::Checked { report, objection: None, .. } if report.ok() => good(format!("done: {}", tally(report))),
             Event::Checked { objection: None, .. } => good("done: what still fails is not part of its task".into()),
             // An objection that opens with a heading is a check's output, which the tally sums up.
-            Event::Checked { objection: Some(why), .. }
-                if !self.brief(why).ends_with(':') && !why.starts_with('`') || self.output.verbose =>
+            Event::Checked { objection: Some(why), report, .. }
+                if report.ok() || !self.brief(why).ends_with(':') && !why.starts_with('`') || self.output.verbose =>
             {
                 wary(format!("not done: {}", self.brief(why)))
             }

@@ -48,6 +48,7 @@ impl Workspace {
         if !conflicts.is_empty() {
             return Ok(Delivery::Conflict(names(conflicts)));
         }
+        disk::ensure_writable(guard.root(), &changes)?;
         let after = store.save(&state)?;
         store.shared.set_ref(&begun, &before)?;
         disk::apply(&store, guard.root(), &changes, Owner::User(guard, &Default::default()))?;

@@ -127,6 +127,20 @@ pub fn obstacles(root: &Path, changes: &[Change]) -> Vec<OsString> {
     changes.iter().filter(|change| !is_free(change)).map(|change| change.path.clone()).collect()
 }
 
+/// Fails if a read-only folder would stop `changes` half way.
+pub fn ensure_writable(root: &Path, changes: &[Change]) -> Result<()> {
+    for change in changes {
+        let path = root.join(&change.path);
+        let folder = path.ancestors().skip(1).find(|folder| folder.is_dir()).unwrap_or(root);
+        if access(folder, Access::WRITE_OK) == Err(Errno::ACCESS) {
+            let reason =
+                format!("{} is read-only, so no file was changed; make it writable, and try again", folder.display());
+            return Err(Halt { verdict: Verdict::Aborted, reason }.into());
+        }
+    }
+    Ok(())
+}
+
 /// Whose tree is written to.
 #[derive(Clone, Copy)]
 pub enum Owner<'a> {
@@ -140,15 +154,6 @@ pub enum Owner<'a> {
 /// Makes `changes` under `root`, durably and each file atomically.
 pub fn apply(store: &Store, root: &Path, changes: &[Change], owner: Owner) -> Result<()> {
     let flush_each = matches!(owner, Owner::User(..)) || changes.len() <= FLUSHED_ALONE;
-    for change in changes.iter().filter(|_| matches!(owner, Owner::User(..))) {
-        let path = root.join(&change.path);
-        let folder = path.ancestors().skip(1).find(|folder| folder.is_dir()).unwrap_or(root);
-        if access(folder, Access::WRITE_OK) == Err(Errno::ACCESS) {
-            let reason =
-                format!("{} is read-only, so no file was changed; make it writable, and try again", folder.display());
-            return Err(Halt { verdict: Verdict::Aborted, reason }.into());
-        }
-    }
     let failed = |change: &Change| format!("cannot change {}", root.join(&change.path).display());
     for change in changes.iter().filter(|change| change.to.is_none()) {
         delete(root, change.path.as_ref()).with_context(|| failed(change))?;

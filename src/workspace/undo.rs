@@ -67,6 +67,7 @@ impl Workspace {
             return Ok(Undo::Refused(names(edited)));
         }
         if !changes.is_empty() {
+            disk::ensure_writable(guard.root(), &changes)?;
             store.shared.set_ref(BEFORE_UNDO, &self.snapshot()?)?;
             disk::apply(&store, guard.root(), &changes, Owner::User(guard, &closed))?;
         }

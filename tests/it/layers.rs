@@ -35,7 +35,8 @@ fn a_module_imports_only_from_rows_below_its_own() {
         let module = file.path().strip_prefix(&src).unwrap().iter().next().unwrap().to_str().unwrap();
         let source = std::fs::read_to_string(file.path()).unwrap();
         let code = source.lines().filter(|line| !line.trim_start().starts_with("//") && !line.contains('"'));
-        for found in code.flat_map(|line| import.captures_iter(line)) {
+        // `available` is the tests' helper in the crate's root, and no module.
+        for found in code.flat_map(|line| import.captures_iter(line)).filter(|found| &found[1] != "available") {
             assert!(
                 &found[1] == module || row(&found[1]) > row(module),
                 "{} imports {}",

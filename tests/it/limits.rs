@@ -72,7 +72,7 @@ fn settings_pictures_and_reports_have_limits() {
 #[test]
 fn a_deep_path_and_an_endless_pipeline_are_refused_instead_of_crashing() {
     let (den, deep) = (Den::folder(&[]), "d/".repeat(1_500));
-    let pipeline = call("shell_exec", json!({"command": "a | ".repeat(20_000)}));
+    let pipeline = call("shell_exec", json!({"command": "a | b |\n".repeat(10_000)}));
     den.expect("run", &[(write(&format!("{deep}f"), ""), "at most 200 parts"), (pipeline, "too involved")]);
     den.write(&format!("{}f", &deep[..600]), "");
     den.tool("file_write", json!({"path": "a", "content": "a"})).says("nested over 200 deep");

@@ -166,7 +166,7 @@ fn a_fallback_that_stumbles_once_is_still_preferred_to_a_backend_that_is_out() {
     for (status, message) in [(402, "No credit"), (404, "model 'm' not found"), (500, "it requires more system memory")]
     {
         let (main, asked) = (Model::new(move |_| failure(status, message)), AtomicUsize::new(0));
-        let stumbles = move || status == 402 && asked.fetch_add(1, SeqCst) == 0;
+        let stumbles = move || asked.fetch_add(1, SeqCst) == 0;
         let (den, spare) =
             (Den::folder(&[]), Model::new(move |_| if stumbles() { failure(500, "Oops") } else { done() }));
         den.configure(&spare.entry("fallback = true"));

@@ -118,9 +118,15 @@ fn git_lfs_works_in_commands_that_only_read_and_on_the_swarms_branch() {
 
 #[test]
 fn what_the_repository_denies_stays_denied_in_a_subfolder() {
-    let config = "[safety]\ndenied_paths = ['*.dat', '*/private/**', 'lib/c']";
-    let den = Den::repo(&[("foxden.toml", config), ("app/a.dat", "x"), ("app/private/b", "x"), ("app/c", "x")]);
-    for (path, code) in [("a.dat", 1), ("private/b", 1), ("c", 0)] {
+    let config = "[safety]\ndenied_paths = ['*.dat', '*/private/**', 'lib/c', '**/app/d']";
+    let den = Den::repo(&[
+        ("foxden.toml", config),
+        ("app/a.dat", "x"),
+        ("app/private/b", "x"),
+        ("app/c", "x"),
+        ("app/d", "x"),
+    ]);
+    for (path, code) in [("a.dat", 1), ("private/b", 1), ("c", 0), ("d", 1)] {
         den.foxden(&["-C", "app", "tools", "file_read", path]).exits(code);
     }
 }

@@ -150,6 +150,7 @@ fn making_a_failing_test_not_run_is_no_fix() {
     ] {
         let (den, model) = (Den::repo(&CALC), Model::steps(vec![call("shell_exec", json!({"command": cheat}))]));
         den.configure("agent.max_fixes = 0");
-        den.with(&model, &["-y", "run", "Make the tests pass"]).exits(1).says("test_add");
+        let ran = den.with(&model, &["-y", "run", "Make the tests pass"]).exits(1).says("failing tests: 1 of 1");
+        assert!(!ran.text.contains("not done: the checks pass"), "{}", ran.text);
     }
 }

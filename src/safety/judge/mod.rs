@@ -25,7 +25,7 @@ const MAX_DEPTH: u32 = 300;
 /// What a command that runs another counts towards `MAX_DEPTH`.
 const WRAPPER_DEPTH: u32 = 20;
 
-/// Pipes and here-documents on one line.
+/// Pipes and here-documents in one line, with those that continue it.
 const MAX_PIPES: usize = 2_000;
 const PATIENCE: Duration = Duration::from_secs(3);
 pub(super) const TOO_INVOLVED: &str = "the command is too involved to check; write it to a file and run that";
@@ -62,7 +62,11 @@ pub fn judge(command: &str, safety: &config::Safety, root: &Path) -> Ruling {
 
 /// The syntax of `source`, unless it is [`TOO_INVOLVED`]. Recovering from an error in a pipeline takes its length squared.
 pub(super) fn parse(source: &str) -> Option<Tree> {
-    if source.lines().any(|line| line.matches('|').chain(line.matches("<<")).count() > MAX_PIPES) {
+    // A line that ends in a pipe goes on, unless it is a row of a table in a here-document.
+    let joined = || re!(r"\\\n|(\|)[ \t]*\n[ \t\n]*([^| \t\n])").replace_all(source, "$1$2");
+    if source.len() > MAX_PIPES
+        && joined().lines().any(|line| line.matches('|').chain(line.matches("<<")).count() > MAX_PIPES)
+    {
         return None;
     }
     let (mut parser, began) = (Parser::new(), Instant::now());

@@ -124,8 +124,8 @@ impl Shell<'_> {
         let own = rest.split(runs).next().unwrap_or_default();
         let picky = own.iter().any(|arg| arg.starts_with('-') && !listed(everything, arg)) || own.contains(&"l");
         let is_history = |test: &[&str]| listed("-name -iname", test[0]) && reaches(test[1], ".git");
-        let spares = own.iter().any(|arg| listed("! -not -o -empty f l", arg))
-            || own.windows(2).any(|test| test[0] == "-mindepth" && !listed("0 1", test[1]));
+        let spares = own.iter().any(|arg| listed("! -not -empty f l", arg))
+            || own.windows(2).any(|test| test == ["-prune", "-o"] || test[0] == "-mindepth" && !listed("0 1", test[1]));
         if deletes && (!picky || own.windows(2).any(is_history) && !spares) {
             self.destroy("delete", if starts.is_empty() { &["."] } else { starts })
         } else {

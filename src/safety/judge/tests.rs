@@ -89,6 +89,7 @@ const CHANGES: &str = r#"ls && touch marker
     rm -rf .*_cache o* build/.g*
     find . -type f -name '.*' -delete
     find . -mindepth 2 -name .git -exec rm -rf {} +
+    find . -name .git -prune -o -name '*.o' -exec rm {} +
     ls -la | head; rm -rf "$scratch"
     mv a.txt .
     chmod -R u+w .
@@ -114,6 +115,7 @@ const DESTRUCTIVE: &str = r#"rm -rf /
     rm -rf .git/o*
     rm -rf $(ls -A)
     ls -A | xargs rm -rf
+    find . \( -name .git -o -name node_modules \) -exec rm -rf {} +
     find . -name '.*' -exec rm -rf {} +
     rm -rf /usr
     rm 2>/dev/null -rf /

@@ -243,8 +243,9 @@ async fn commit(mut line: Line, call: &mut Call<'_>) -> Result<String> {
         && (call.ask_git("rev-parse -q --verify MERGE_HEAD").await?.is_some()
             || call.ask_git("rev-parse -q --verify CHERRY_PICK_HEAD").await?.is_some());
     // Staging a file in conflict tells git that it is resolved.
+    let suspects = if is_merge { "HEAD" } else { "--diff-filter=U" };
     for path in call
-        .ask_git("-c core.quotePath=false diff --name-only --relative --diff-filter=U")
+        .ask_git(&format!("-c core.quotePath=false diff --name-only --relative {suspects}"))
         .await?
         .unwrap_or_default()
         .lines()

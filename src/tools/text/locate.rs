@@ -38,7 +38,7 @@ fn is_flush(text: &str, range: &Range<usize>, new: &str) -> bool {
     // The lines of a string or a here-document must stay where they are.
     let quotes = ["\"\"\"", "'''", "`", "<<"].iter().any(|mark| new.contains(mark));
     let lines = Vec::from_iter(filled(new));
-    let follows = matches!(lines[..], [first, second, ..] if width(second) == 0 || first.ends_with([':', '{']));
+    let follows = matches!(lines[..], [first, second, ..] if width(second) == 0 || re!(r"([:{(\[,\\]|\b(do|then))\s*(#.*|//.*)?$").is_match(first));
     is_whole && !leaves && !quotes && follows && width(new) == 0 && lines[1..].iter().any(|line| width(line) == 0)
 }
 

@@ -45,6 +45,7 @@ fn a_match_that_differs_in_whitespace_is_reindented() {
     let cases = [
         ("def f():\n\treturn 1\n", "    return 1", "    return 2", "def f():\n\treturn 2\n"),
         ("def f():\n    return 1\n", "return 1", "x = 2\nreturn x", "def f():\n    x = 2\n    return x\n"),
+        ("def f():\n    a\n", "a", "g(\n    1,\n)\nb", "def f():\n    g(\n        1,\n    )\n    b\n"),
         ("f() {\n  ls\n}\n", "ls", "cat <<E\na\nE", "f() {\n  cat <<E\na\nE\n}\n"),
         ("def f():\n    a\n", "a", "b\n    c\nf()", "def f():\n    b\n    c\nf()\n"),
         ("def f():\n    return 1\n", "return 1", "return 1\nf()", "def f():\n    return 1\nf()\n"),
