@@ -57,7 +57,8 @@ fn frames(page: Page, columns: u16, rows: u16) -> Result<[Duration; 2]> {
 fn idle(program: &str, command: &str) -> Result<f64> {
     let (scratch, (pty, pts), before) = (tempfile::tempdir()?, blocking::open()?, children_cpu());
     pty.resize(Size::new(24, 80))?;
-    let foxden = blocking::Command::new(program).arg(command).current_dir(scratch.path());
+    // With `-y`, a first run asks nothing.
+    let foxden = blocking::Command::new(program).args(["-y", command]).current_dir(scratch.path());
     let mut child = foxden.env("FOXDEN_HOME", scratch.path().join(".home")).env("TERM", "xterm").spawn(pts)?;
     let status = std::thread::scope(|scope| {
         scope.spawn(|| (&pty).read_to_end(&mut Vec::new()));

@@ -1,6 +1,7 @@
 //! What earlier releases wrote must still open. Each archive in `tests/data/releases` is a project, with the state
 //! that a release left there against a scripted model. Never write one again.
 
+use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
 use crate::support::{Den, Model, done};
@@ -33,4 +34,20 @@ fn the_journal_memory_and_snapshots_of_0_1_0_still_open() {
     assert_eq!(model.requests()[0].step, 1, "it goes on after the step that was journaled");
     den.foxden(&["undo", "dab6a728"]).exits(0);
     assert!(den.read("calc.py").contains("a - b") && den.has("notes.txt"));
+}
+
+#[test]
+fn the_journal_chat_memory_and_snapshots_of_0_2_0_still_open() {
+    let den = unpack("0.2.0");
+    den.foxden(&["status"]).exits(0).says("Runs: 5, 1 cut off, 2 unverified, 2 verified");
+    den.foxden(&["journal", "3a26c8dd"]).exits(0).says("approves: It adds.").says("calc.py (+1 -1)");
+    den.foxden(&["journal", "53aac774"]).exits(0).says("hello");
+    den.foxden(&["memory"]).exits(0).says("(preference) Spell it colour");
+
+    let model = Model::new(|_| done());
+    den.with(&model, &["resume"]).exits(0).says("Run 4b7fa508, verified");
+    den.with(&model, &["--session", "talk", "run", "And what else?"]).exits(0);
+    assert!(model.requests()[1].body.to_string().contains("What is in calc.py?"), "the chat goes on");
+    den.foxden(&["undo", "ee25c40e"]).exits(0);
+    assert_eq!(den.root.join("mine.txt").metadata().unwrap().permissions().mode() & 0o777, 0o600);
 }
