@@ -9,6 +9,8 @@ use std::time::Duration;
 const READING: f64 = 40.0;
 /// A round at less than this share of the best rate is slow.
 const SLOW: f64 = 0.6;
+/// Among fewer requests than this, one or two long replies are enough to make a round look slow.
+const FEW: f64 = 4.5;
 /// Slow rounds in a row that start a trial.
 const LASTING: u32 = 2;
 /// A narrower width must be this much faster to be kept.
@@ -106,8 +108,9 @@ impl Governor {
             let round = std::mem::take(round);
             self.progress.1 = round.latency / round.replies;
             if round.busy >= SHORTEST {
-                // Replies that end in a bunch flatter a round. By Little's law, their own times give a second opinion.
-                self.judge(pace, pace.rate.min(pace.width * round.work / round.latency));
+                // Replies that end in a bunch flatter a round, and a long one that is still being written is missing from
+                // it. By Little's law, the replies' own times give a second opinion.
+                self.judge(pace, pace.width * round.work / round.latency);
             } else if self.limit.is_some() {
                 self.trial = None;
                 self.set(self.limit.and_then(|limit| limit.checked_mul(2)));
@@ -115,7 +118,7 @@ impl Governor {
         }
     }
 
-    fn judge(&mut self, pace: Pace, proven: f64) {
+    fn judge(&mut self, pace: Pace, second: f64) {
         // Half as wide, or midway to a much narrower width that did better.
         let half = Some(((pace.width / 2.0).min((pace.width * self.best.width).sqrt()).round() as usize).max(1));
         if let Some((before, rate)) = self.trial.take() {
@@ -130,7 +133,9 @@ impl Governor {
             }
             return;
         }
-        let slow = pace.rate < self.best.rate * SLOW && pace.width >= (self.best.width * 0.9).max(1.5);
+        let (proven, possible) =
+            (pace.rate.min(second), if pace.width < FEW { pace.rate.max(second) } else { pace.rate });
+        let slow = possible < self.best.rate * SLOW && pace.width >= (self.best.width * 0.9).max(1.5);
         self.slow = if slow && self.excused == 0 { self.slow + 1 } else { 0 };
         (self.calm.0, self.excused) = (self.calm.0 + 1, self.excused.saturating_sub(1));
         if proven > self.best.rate {
@@ -150,5 +155,21 @@ impl Governor {
 
     fn set(&mut self, limit: Option<usize>) {
         (self.limit, self.settling, self.slow, self.calm.0) = (limit, true, 0, 0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_reply_beside_short_ones_is_no_slowdown() {
+        let (mut governor, step) = (Governor::default(), Duration::from_secs(4));
+        // Two streams write 40 tokens a second each. From the tenth step on, one of them is inside a long reply.
+        for number in 1..20 {
+            governor.advance(2, step * number);
+            (0..if number < 10 { 2 } else { 1 }).for_each(|_| governor.served(0, 160, step));
+            assert_eq!(governor.width(), usize::MAX, "at step {number}");
+        }
     }
 }
