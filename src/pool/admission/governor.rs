@@ -160,11 +160,9 @@ impl Governor {
 
 #[cfg(test)]
 mod tests {
-    use super::*;
-
     #[test]
     fn a_long_reply_beside_short_ones_is_no_slowdown() {
-        let (mut governor, step) = (Governor::default(), Duration::from_secs(4));
+        let (mut governor, step) = (super::Governor::default(), super::Duration::from_secs(4));
         // Two streams write 40 tokens a second each. From the tenth step on, one of them is inside a long reply.
         for number in 1..20 {
             governor.advance(2, step * number);
